@@ -76,7 +76,7 @@ topics:
     - - "l'acqua {water:di} è [fredda|calma|profonda] [|e piena di pesci]"
       - "{fish:un} nuota [{water:in}|sotto la barca|vicino alla riva]"
       - "la canna da pesca è [nuova|lunga|sulla barca|sulla riva]"
-      - "{water:in} la pesca è [facile|difficile] perché ci sono [molte|poche] trote"
+      - "{water:in} la pesca è [facile perché ci sono molte|difficile perché ci sono poche] trote"
     - - "con la [canna|rete] ho preso {fish:un} [|molto] [gross|piccol]{fish:o/a}"
       - "dopo <few> ore di pesca {water:su} ho preso {fish:un}"
       - "con la [canna|rete|barca] la pesca è [più|molto] facile"

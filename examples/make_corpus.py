@@ -32,7 +32,8 @@ def inflect(noun: str, form: str | None) -> str:
     """Put a noun, listed with its definite article, in the form a template asks for."""
     if form is None:
         return noun
-    article, word = ARTICLE.findall(noun)[0]
+    parts: tuple[str, str] = ARTICLE.findall(noun)[0]
+    article, word = parts
     feminine = article == "la " or (article in ("l'", "") and word.endswith("a"))
     if "/" in form:
         return form.split("/")[1 if feminine else 0]
