@@ -1,0 +1,3 @@
+from gptcli.cli.app import main
+
+main()

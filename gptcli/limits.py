@@ -1,0 +1,36 @@
+"""Refusing work that cannot fit in memory before it starts. See docs/limits.md."""
+
+import sys
+from pathlib import Path
+
+from gptcli.errors import GptError
+
+_ALWAYS_FITS = 128 * 2**20
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def memory_limit() -> int:
+    """The machine's memory in bytes, or less where a container or `ulimit -v` caps it."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
+    if sys.platform == "linux":
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+        if _CONTAINER_LIMIT.exists() and (cap := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+            limits.append(int(cap))
+    return min(limit for limit in limits if limit > 0)
+
+
+def require_memory(size: float, job: str, advice: str) -> None:
+    if size > _ALWAYS_FITS and size > (limit := memory_limit()):
+        raise GptError(
+            f"{job} needs about {format_bytes(size)} of memory, "
+            f"and there is {format_bytes(limit)}. {advice}"
+        )
+
+
+def format_bytes(size: float) -> str:
+    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("KB", 1e3)):
+        if size >= factor:
+            return f"{size / factor:,.1f} {unit}"
+    return f"{size:.0f} bytes"

@@ -1,0 +1,1 @@
+"""The transformer: arrays in, arrays out. Start reading at transformer.py."""

@@ -1,0 +1,27 @@
+"""Putting texts of different lengths into rectangular batches."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gptcli.model.arrays import Ids
+
+
+def by_length(rows: Sequence[Sequence[int] | Ids], tokens: int) -> Iterator[list[int]]:
+    """Indices of rows, in groups of similar length that hold about `tokens` once padded."""
+    group: list[int] = []
+    for index in sorted(range(len(rows)), key=lambda index: len(rows[index])):
+        if group and (len(group) + 1) * len(rows[index]) > tokens:
+            yield group
+            group = []
+        group.append(index)
+    if group:
+        yield group
+
+
+def pad_left(rows: Sequence[Sequence[int]]) -> tuple[Ids, Ids | None]:
+    """Ids [batch, time] whose rows end together, and the `padding` that `forward` takes."""
+    longest = max(map(len, rows))
+    padding = np.array([longest - len(row) for row in rows])
+    ids = np.array([[0] * (longest - len(row)) + list(row) for row in rows], np.intp)
+    return ids, padding if padding.any() else None

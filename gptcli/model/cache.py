@@ -1,0 +1,52 @@
+"""The KV cache: earlier tokens' keys and values, so that each new token is computed once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gptcli.limits import require_memory
+from gptcli.model.arrays import Array, Ids
+from gptcli.model.config import Config
+
+
+def cache_bytes(config: Config, tokens: int) -> int:
+    return 2 * config.layers * config.kv_heads * config.head_width * tokens * 4
+
+
+class Cache:
+    """Room for `capacity` tokens in each of `batch` rows. Lower `length` to forget the newest."""
+
+    def __init__(self, config: Config, batch: int, capacity: int) -> None:
+        require_memory(
+            cache_bytes(config, batch * capacity),
+            f"A KV cache for {batch:,} × {capacity:,} tokens",
+            "Ask for fewer tokens or samples.",
+        )
+        shape = (config.layers, 2, batch, config.kv_heads, capacity, config.head_width)
+        # Each head's rows lie together in memory, but are indexed [batch, time, head, width].
+        self.store = np.zeros(shape, np.float32).swapaxes(3, 4)
+        self.config = config
+        self.capacity = capacity
+        self.length = 0
+
+    def extend(self, layer: int, k: Array, v: Array) -> tuple[Array, Array]:
+        """Store the new tokens' keys and values, and return those of all the tokens so far."""
+        end = self.length + k.shape[1]
+        keys, values = self.store[layer, 0, :, :end], self.store[layer, 1, :, :end]
+        keys[:, self.length :], values[:, self.length :] = k, v
+        return keys, values
+
+
+def gather(rows: Sequence[tuple[Cache, int, int]], room: int) -> tuple[Cache, Ids | None]:
+    """A new cache from the last `count` tokens of each (cache, row, count), and its padding.
+
+    The rows end together, so that one step adds a token to each. Shorter ones start with filler.
+    """
+    counts = np.array([count for _, _, count in rows])
+    length = int(counts.max())
+    joined = Cache(rows[0][0].config, len(rows), length + room)
+    joined.length = length
+    for new, (cache, old, count) in enumerate(rows):
+        kept = cache.store[:, :, old, cache.length - count : cache.length]
+        joined.store[:, :, new, length - count : length] = kept
+    return joined, None if counts.min() == length else length - counts

@@ -1,0 +1,105 @@
+"""What a transformer is made of. A config names features, never a model family."""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Literal, get_args, get_origin
+
+from gptcli.errors import UsageError
+
+Positions = Literal["rope", "learned", "sinusoidal", "none"]
+Activation = Literal["relu", "relu2", "silu", "gelu", "gelu_tanh"]
+
+
+@dataclass(frozen=True)
+class Rope:
+    """Rotary positions: pairs of a head's dimensions turn by an angle that grows with position."""
+
+    theta: float = 10_000.0  # the slowest pair turns about 1/theta radians a position
+    fraction: float = 1.0  # of each head that turns at all
+    stretch: float = 1.0  # slows the turning, so that a longer text covers the same angles
+    # Llama 3 stretches only the slow pairs: (low factor, high factor, original context).
+    llama3: tuple[float, float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if not all(0 < x < math.inf for x in (self.theta, self.stretch, *(self.llama3 or ()))):
+            raise UsageError("The RoPE base and scaling factors must be positive numbers.")
+        if not 0 <= self.fraction <= 1:
+            raise UsageError("The rotary fraction must be between 0 and 1.")
+
+
+@dataclass(frozen=True)
+class Config:
+    vocab_size: int
+    context: int  # the most tokens that the model sees at once
+    layers: int
+    width: int  # of the residual stream
+    heads: int
+    kv_heads: int  # fewer than `heads` when several heads share keys and values
+    head_width: int
+    mlp_width: int
+
+    causal: bool = True  # False for an encoder, whose tokens also see later ones
+    positions: Positions = "rope"
+    rope: Rope = field(default_factory=Rope)
+    token_types: int = 0  # BERT's table of sentence markers
+    embed_scale: float = 1.0
+    tied: bool = False  # the embedding table is also the output layer
+
+    norm: Literal["rms", "layer"] = "rms"
+    norm_eps: float = 1e-5
+    norm_gains: bool = True
+    post_norm: bool = False  # normalise after adding a branch, not before entering it
+    embed_norm: bool = False
+    final_norm: bool = True
+    qk_norm: bool = False
+
+    activation: Activation = "relu2"
+    gated: bool = False
+    parallel: bool = False  # attention and MLP both read the block's input
+
+    qkv_bias: bool = False
+    out_bias: bool = False
+    mlp_bias: bool = False
+    scale_by_width: bool = True  # divide attention scores by √head_width
+    scale_by_depth: bool = False  # and by the layer's number
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            if not _is_valid(value := getattr(self, spec.name), spec.type, spec.name):
+                raise UsageError(f"{value!r} is not a valid value for {spec.name}.")
+        if self.heads % self.kv_heads:
+            raise UsageError(f"{self.heads} heads cannot share {self.kv_heads} key/value heads.")
+        if self.positions == "rope" and (self.head_width % 2 or self.rotary_width % 2):
+            raise UsageError(
+                f"Rotary positions turn pairs of numbers, but each head has {self.rotary_width}. "
+                "Choose a width that is a multiple of twice the heads."
+            )
+
+    @property
+    def rotary_width(self) -> int:
+        return int(self.head_width * self.rope.fraction)
+
+    def score_scale(self, layer: int) -> float:
+        """What each q·k is multiplied by before the softmax."""
+        scale = 1 / math.sqrt(self.head_width) if self.scale_by_width else 1.0
+        return scale / (layer + 1) if self.scale_by_depth else scale
+
+
+def _is_valid(value: object, kind: object, name: str) -> bool:
+    if get_origin(kind) is Literal:
+        return value in get_args(kind)
+    if kind is int:
+        return type(value) is int and value >= (0 if name == "token_types" else 1)
+    if kind is float:
+        return isinstance(value, int | float) and 0 <= value < math.inf
+    return type(value) is kind
+
+
+def head_width(width: int, heads: int) -> int:
+    """The usual split of the stream among the heads."""
+    if width % heads:
+        fitting = ", ".join(str(n) for n in range(1, min(width, 32) + 1) if width % n == 0)
+        raise UsageError(
+            f"A width of {width} cannot be split among {heads} heads. These fit: {fitting}."
+        )
+    return width // heads

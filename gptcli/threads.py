@@ -1,0 +1,68 @@
+"""How the cores are shared out."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+Job = TypeVar("Job")
+Outcome = TypeVar("Outcome")
+
+_POOLS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+)
+
+
+def limit_threads(count: int) -> None:
+    """Libraries read these variables once, so call this before NumPy is imported."""
+    os.environ.update(dict.fromkeys(_POOLS, str(count)))
+
+
+def thread_count() -> int:
+    if (chosen := os.environ.get("OMP_NUM_THREADS", "")).isdigit() and int(chosen):
+        return int(chosen)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Team:
+    """Threads that each take whole jobs.
+
+    BLAS alone spreads only the matrix products over the cores. With BLAS held to one thread
+    and a job on each core, the element-wise work between the products is spread too.
+    """
+
+    def __init__(self, size: int, pool: ThreadPoolExecutor | None) -> None:
+        self.size = size
+        self._pool = pool
+
+    def map(self, work: Callable[[Job], Outcome], jobs: Iterable[Job]) -> Iterator[Outcome]:
+        """Outcomes in order. Jobs are drawn as they are needed, so memory stays flat."""
+        if self._pool is None:
+            yield from map(work, jobs)
+            return
+        running: deque[Future[Outcome]] = deque()
+        for job in jobs:
+            running.append(self._pool.submit(work, job))
+            if len(running) > 4 * self.size:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+@contextmanager
+def team(at_most: int | None = None) -> Iterator[Team]:
+    """A thread for each core. A team of one is the calling thread, with threaded BLAS."""
+    size = min(thread_count(), at_most or thread_count())
+    if size == 1:
+        yield Team(1, None)
+        return
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(size) as pool:
+        yield Team(size, pool)
