@@ -1,0 +1,1 @@
+"""Models on disk: finding, reading and saving them. See docs/models.md."""

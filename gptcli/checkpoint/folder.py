@@ -1,0 +1,87 @@
+"""A model's folder, whose files change as a set or not at all.
+
+A save writes its files into `.saving/`. Renaming that to `.saved/` is the moment at which the
+save counts. The files then move up one by one; until all have, readers look in `.saved/` first.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gptcli.errors import GptError
+from gptcli.files import flush_to_disk, remove
+
+FORMAT_KEY, FORMAT = "gptcli_format", 1
+_SAVING, _SAVED = ".saving", ".saved"
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    def file(self, name: str) -> Path:
+        pending = self.path / _SAVED / name
+        return pending if pending.exists() else self.path / name
+
+    def has(self, name: str) -> bool:
+        return self.file(name).is_file()
+
+    def json(self, name: str, kind: type = dict) -> Any:
+        """A JSON file's contents; empty if there is no such file."""
+        if not self.has(name):
+            return kind()
+        try:
+            contents = json.loads(self.checked(name).read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise GptError(f"{self.file(name)} is not valid JSON: {error}.") from None
+        if not isinstance(contents, kind):
+            raise GptError(
+                f"{self.file(name)} is damaged: it does not hold a JSON {kind.__name__}."
+            )
+        return contents
+
+    def checked(self, name: str) -> Path:
+        """A file that exists and holds its real contents."""
+        if not self.has(name):
+            raise GptError(f"{self.path} has no {name}, so it is not a whole model.")
+        with (path := self.file(name)).open("rb") as stream:
+            if stream.read(24).startswith(b"version https://git-lfs"):
+                raise GptError(f"{path} is a Git LFS pointer. Run `git lfs pull` in that folder.")
+        return path
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether `gpt train` made the model in it."""
+        with suppress(GptError):
+            return FORMAT_KEY in self.json("config.json")
+        return False
+
+    @contextmanager
+    def saving(self) -> Iterator[Path]:
+        """Yield a folder to write files in. They replace their namesakes if the block succeeds."""
+        self.finish_saving()
+        (scratch := self.path / _SAVING).mkdir()
+        try:
+            usual_mode = scratch.stat().st_mode & 0o666  # safetensors would make its files private
+            yield scratch
+            for file in scratch.iterdir():
+                file.chmod(usual_mode)
+                flush_to_disk(file)
+            flush_to_disk(scratch)
+            scratch.rename(self.path / _SAVED)
+        finally:
+            self.finish_saving()
+
+    def finish_saving(self) -> None:
+        """Complete a save that counts, and clear away one that does not."""
+        remove(self.path / _SAVING)
+        if (saved := self.path / _SAVED).is_dir():
+            flush_to_disk(self.path)
+            # Other programs take a folder with config.json for a model, so that moves last.
+            for file in sorted(saved.iterdir(), key=lambda file: file.name == "config.json"):
+                file.replace(self.path / file.name)
+            saved.rmdir()
+            flush_to_disk(self.path)

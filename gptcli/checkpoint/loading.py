@@ -1,0 +1,138 @@
+"""Opening a model: its tokenizer, its config and its weights."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gptcli.checkpoint.configs import read_config
+from gptcli.checkpoint.folder import Folder
+from gptcli.checkpoint.locate import locate
+from gptcli.checkpoint.tensors import open_checkpoint
+from gptcli.checkpoint.vocabulary import read_tokenizer
+from gptcli.checkpoint.weights import StoredWeights
+from gptcli.errors import NEEDS_TEXT, GptError, UsageError, note
+from gptcli.model.arrays import Array, Ids
+from gptcli.model.config import Config
+from gptcli.model.residency import resident
+from gptcli.model.transformer import Transformer, unembed
+from gptcli.text.tokenizer import Tokenizer
+from gptcli.text.tokens import Tokens, excerpt
+
+_CHARACTERS_A_TOKEN = 100  # a text longer than this times the context is refused unread
+
+
+@dataclass(frozen=True)
+class Model:
+    """A transformer with the tokenizer that feeds it."""
+
+    name: str
+    folder: Folder
+    tokenizer: Tokenizer
+    transformer: Transformer
+    end_ids: frozenset[int]  # any of these ends a text
+
+    @property
+    def config(self) -> Config:
+        return self.transformer.config
+
+    def resident(self) -> "Model":
+        return replace(self, transformer=resident(self.transformer))
+
+    def read(self, text: str) -> Tokens:
+        """The tokens of a text that the model is to see all at once."""
+        self.read_many([text])
+        return self.tokenizer.split(text)
+
+    def read_many(self, texts: Sequence[str]) -> list[list[int]]:
+        """The same for many texts, as ids alone."""
+        for text in texts:
+            if len(text) > _CHARACTERS_A_TOKEN * self.config.context:
+                raise self._too_long(text, f"{len(text):,} characters")
+        rows = self.tokenizer.encode_many(texts)
+        for text, ids in zip(texts, rows, strict=True):
+            if not (text and ids):
+                raise UsageError(NEEDS_TEXT)
+            self.check_fits(text, len(ids))
+        return rows
+
+    def check_fits(self, text: str, length: int) -> None:
+        if length > self.config.context:
+            raise self._too_long(text, f"{length:,} tokens")
+
+    def token_id(self, token: str) -> int:
+        """A token named by the user. A word means that word inside a sentence: Mary is " Mary"."""
+        tokenizer = self.tokenizer
+        spaced = tokenizer.encode_word(token) if token[:1].isalpha() else []
+        exact = tokenizer.encode_bare([token], special=True)[0]
+        if not (
+            ids := min(filter(None, [spaced, exact]), key=lambda ids: len(ids) > 1, default=[])
+        ):
+            raise UsageError(f"{token!r} is not a token.")
+        if len(ids) > 1:
+            first = tokenizer.labels(ids)[0]
+            note(f"{token!r} takes {len(ids)} tokens, so its first, {first!r}, stands for it.")
+        return ids[0]
+
+    def require_decoder(self) -> None:
+        if not self.config.causal:
+            raise GptError(
+                f"{self.name} is an encoder: it reads text but does not predict what comes next. "
+                "It works with attend, embed and tokenize; for this, try -m gpt2."
+            )
+
+    def logits(self, stream: Array) -> Array:
+        """Scores for the tokens that exist. A table may be padded with rows that mean nothing."""
+        self.require_decoder()
+        return unembed(self.transformer, stream)[..., : self.tokenizer.vocab_size]
+
+    def _too_long(self, text: str, size: str) -> GptError:
+        return GptError(
+            f"The text {excerpt(text, 24)!r} has {size}, but the context of {self.name} is "
+            f"{self.config.context:,} tokens. Shorten it."
+        )
+
+
+def load_model(name: str) -> Model:
+    folder = locate(name)
+    transformer, tokenizer = open_transformer(folder), read_tokenizer(folder)
+    if tokenizer.vocab_size > transformer.config.vocab_size:
+        raise GptError(
+            f"The tokenizer in {folder.path} has {tokenizer.vocab_size:,} tokens, but the model "
+            f"has rows for {transformer.config.vocab_size:,}. They do not belong together."
+        )
+    ends = [
+        folder.json(file).get("eos_token_id") for file in ("generation_config.json", "config.json")
+    ]
+    spellings = _flatten([tokenizer.settings.get("eos_token")])
+    ends += [tokenizer.backend.token_to_id(s) for s in spellings if isinstance(s, str)]
+    end_ids = frozenset(
+        t for t in _flatten([*ends, tokenizer.named_id("eos_token")]) if type(t) is int
+    )
+    return Model(name, folder, tokenizer, transformer, end_ids)
+
+
+def open_transformer(folder: Folder) -> Transformer:
+    weights = open_weights(folder)
+    return Transformer(weights.config, weights)
+
+
+def open_weights(folder: Folder) -> StoredWeights:
+    """Reads headers only, and checks them against the config."""
+    folder.checked("config.json")
+    try:
+        return StoredWeights(*read_config(folder.json("config.json")), open_checkpoint(folder))
+    except GptError as error:
+        if str(folder.path) in str(error):
+            raise
+        raise GptError(f"{folder.path}: {error}") from None
+
+
+def as_batch(ids: Iterable[int]) -> Ids:
+    """One text as a batch: [1, time]."""
+    return np.array([list(ids)], np.intp)
+
+
+def _flatten(values: list[Any]) -> list[Any]:
+    return [item for value in values for item in (value if isinstance(value, list) else [value])]

@@ -1,0 +1,80 @@
+"""From what the user typed after -m to a folder on this machine."""
+
+import difflib
+import os
+import re
+from pathlib import Path
+
+from gptcli.checkpoint.folder import Folder
+from gptcli.checkpoint.runs import recent_runs
+from gptcli.errors import GptError, UsageError, note
+
+MODELS = Path("models")
+DEMO = Path(__file__).parent.parent / "demo"
+_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ALIASES = {
+    "demo": "",  # built in
+    "gpt2": "openai-community/gpt2",
+    "distilgpt2": "distilbert/distilgpt2",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "pythia-70m": "EleutherAI/pythia-70m",
+    "minilm": _MINILM,
+    "paraphrase-multilingual-MiniLM-L12-v2": _MINILM,
+    "all-MiniLM-L6-v2": "sentence-transformers/all-MiniLM-L6-v2",
+    "bert-base-multilingual-cased": "google-bert/bert-base-multilingual-cased",
+}
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+
+def default_model() -> str:
+    """The model to use when none is named. The user is told which."""
+    if name := os.environ.get("GPT_MODEL"):
+        note(f"Using {name}, from $GPT_MODEL.")
+        return name
+    for folder in recent_runs():
+        if Folder(folder).has("config.json"):
+            note(f"Using {folder}, the model trained last here.")
+            return f"./{folder}" if len(folder.parts) == 1 else str(folder)
+    note("Using the built-in demo model. Choose another with -m, as in -m gpt2.")
+    return "demo"
+
+
+def locate(name: str, *, weights: bool = True) -> Folder:
+    """A model's folder. A model from the hub is downloaded if the cache lacks what is needed."""
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises on ~nobody
+    bare = Path(name).name == name
+    places = [path, MODELS / name] if bare else [path]
+    local = [p for p in places if any(map(Folder(p).has, ("config.json", "tokenizer.json")))]
+    if local and name in ALIASES:
+        raise UsageError(
+            f"{name} is ambiguous: it is both an alias and a local model. "
+            f"Write ./{local[0]} or {ALIASES[name] or DEMO}."
+        )
+    if local:
+        return Folder(local[0])
+    if name == "demo":
+        return Folder(DEMO)
+    if name not in ALIASES:
+        _refuse_unless_on_hub(name, places, bare)
+    from gptcli.checkpoint.hub import fetch
+
+    return fetch(ALIASES.get(name, name), weights=weights)
+
+
+def local_names() -> list[str]:
+    trained = sorted(file.parent.name for file in MODELS.glob("*/config.json"))
+    return [*trained, *ALIASES]
+
+
+def _refuse_unless_on_hub(name: str, places: list[Path], bare: bool) -> None:
+    """A mistyped folder is reported as one, and its name is not sent anywhere."""
+    for place in places:
+        if place.is_file():
+            raise GptError(f"{place} is a file. Give the model's folder.")
+        if place.is_dir():
+            raise GptError(f"{place} holds no model: it has no config.json.")
+    near = difflib.get_close_matches(Path(name).name.lower(), local_names(), 1, 0.8)
+    in_local_folder = not bare and (places[0].parent.is_dir() or places[0].parent == MODELS)
+    if not _HUB_ID.fullmatch(name) or in_local_folder or (bare and near):
+        hint = f"Did you mean {near[0]}?" if near else "Give a folder, an alias or OWNER/NAME."
+        raise GptError(f"There is no model {name!r}. {hint}")

@@ -1,0 +1,152 @@
+"""A checkpoint's tensors ↔ our weights, by its family's table."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gptcli.checkpoint.families import OURS, Family
+from gptcli.checkpoint.tensors import FLOAT_TYPES, Tensor
+from gptcli.errors import GptError
+from gptcli.model.arrays import Array, Ids
+from gptcli.model.config import Config
+from gptcli.model.parameters import Shape, iter_weight_shapes, qkv_widths
+
+
+class StoredWeights(Mapping[str, Array]):
+    """Weights that are read from the file each time they are asked for, and not kept."""
+
+    def __init__(self, family: Family, config: Config, tensors: Mapping[str, Tensor]) -> None:
+        left = {_usual_name(family, name): tensor for name, tensor in tensors.items()}
+        self._family, self.config = family, _settle_tying(family, config, left)
+        self.sources: dict[str, list[Tensor]] = {}
+        for name, shape in iter_weight_shapes(self.config):
+            parts = _their_parts(family, self.config, name, shape)
+            self.sources[name] = [_take(left, *part) for part in parts.items()]
+        if unknown := [name for name in left if not re.search(family.unused, name)]:
+            raise GptError(
+                f"The weights include {unknown[0]}, which has no place in the "
+                f"{family.model_type} model that config.json describes."
+            )
+
+    def __getitem__(self, name: str) -> Array:
+        parts = [tensor.array() for tensor in self.sources[name]]
+        if _is_transposed(self._family, name, parts[0].shape):
+            return parts[0].T
+        weight = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if (order := _row_order(self._family, self.config, name)) is not None:
+            weight = weight[order]
+        return weight.astype(np.float32) if weight.ndim == 1 else weight
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self.sources else default
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.sources
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.sources)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+
+def their_tensors(family: Family, config: Config, weights: Mapping[str, Array]) -> dict[str, Array]:
+    """The inverse of loading: our weights under the family's names, in its layout."""
+    tensors = {}
+    for name, shape in iter_weight_shapes(config):
+        weight, parts = weights[name], _their_parts(family, config, name, shape)
+        if (order := _row_order(family, config, name)) is not None:
+            weight = weight[np.argsort(order)]
+        if _is_transposed(family, name, shape):
+            weight = weight.T
+        ends = np.cumsum([part[0] for part in parts.values()])[:-1]
+        prefix = "" if name.startswith("unembed") else family.prefix
+        tensors.update(zip((prefix + part for part in parts), np.split(weight, ends), strict=True))
+    return tensors
+
+
+def _usual_name(family: Family, name: str) -> str:
+    name = name.removeprefix(family.prefix)
+    return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+
+
+def _their_parts(family: Family, config: Config, name: str, shape: Shape) -> dict[str, Shape]:
+    """The stored tensors that make up one of our weights, with the shape that each must have."""
+    if family is OURS:
+        return {name: shape}
+    module, kind = name.rsplit(".", 1)
+    layer = module.split(".")[1] if module.startswith("blocks.") else ""
+    theirs = family.tensors[re.sub(r"\.\d+\.", ".{}.", module)]
+    if isinstance(theirs, str):
+        stored = shape[::-1] if _is_transposed(family, name, shape) else shape
+        return {f"{theirs.format(layer)}.{kind}": stored}
+    heights = qkv_widths(config) if module.endswith("qkv") else (config.mlp_width,) * 2
+    return {
+        f"{part.format(layer)}.{kind}": (height, *shape[1:])
+        for part, height in zip(theirs, heights, strict=True)
+    }
+
+
+def _take(tensors: dict[str, Tensor], name: str, shape: Shape) -> Tensor:
+    if (tensor := tensors.pop(name, None)) is None:
+        raise GptError(f"The weights lack the tensor {name}, which config.json calls for.")
+    if tensor.shape != shape:
+        raise GptError(
+            f"The tensor {name} is {list(tensor.shape)}, but config.json implies {list(shape)}."
+        )
+    if tensor.dtype not in FLOAT_TYPES:
+        raise GptError(
+            f"The tensor {name} is {tensor.dtype}. Supported: {', '.join(FLOAT_TYPES.values())}."
+        )
+    return tensor
+
+
+def _settle_tying(family: Family, config: Config, tensors: dict[str, Tensor]) -> Config:
+    """A tied model may store its table under either name or both. Two that differ are untied."""
+    if not config.tied or family is OURS:
+        return config
+    table, head = (f"{family.tensors[name]}.weight" for name in ("embed", "unembed"))
+    if head in tensors:
+        if not np.array_equal(
+            tensors.setdefault(table, tensors[head]).array(), tensors[head].array()
+        ):
+            return replace(config, tied=False)
+        del tensors[head]
+    return config
+
+
+def _is_transposed(family: Family, name: str, shape: Shape) -> bool:
+    return family.transposed and len(shape) == 2 and name.startswith("blocks.")
+
+
+def _row_order(family: Family, config: Config, name: str) -> Ids | None:
+    """For each of our rows, the stored row that it is.
+
+    Hugging Face pairs dimension i of a rotary head with i + half. We keep each pair side by side,
+    so that turning it is one complex multiplication. q·k is the same in either order.
+    """
+    if family is OURS or config.positions != "rope":
+        return None
+    if ".qkv." in name:
+        return _qkv_order(config, family.qkv_by_head)
+    return _pairs_together(config) if ".q_norm." in name or ".k_norm." in name else None
+
+
+def _pairs_together(config: Config) -> Ids:
+    order = np.arange(config.head_width)
+    order[: config.rotary_width] = np.arange(config.rotary_width).reshape(2, -1).T.ravel()
+    return order
+
+
+@cache
+def _qkv_order(config: Config, by_head: bool) -> Ids:
+    rows = np.arange(sum(qkv_widths(config))).reshape(-1, config.head_width)
+    if by_head:
+        rows = rows.reshape(config.heads, 3, -1).swapaxes(0, 1).reshape(rows.shape)
+    turning = config.heads + config.kv_heads
+    rows[:turning] = rows[:turning, _pairs_together(config)]
+    return rows.ravel()

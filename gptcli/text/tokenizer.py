@@ -1,0 +1,200 @@
+"""One wrapper around the `tokenizers` library, for our vocabularies and pretrained ones."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import tokenizers
+from tokenizers import decoders, models, pre_tokenizers
+
+from gptcli.errors import GptError, UsageError, note
+from gptcli.text.tokens import Tokens
+
+# Byte-level vocabularies spell each byte as one printable character: a space is Ġ.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + rank): byte for rank, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
+}
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+
+
+class Tokenizer:
+    """`settings` is tokenizer_config.json. `bos` and `allow_special` apply to every text."""
+
+    def __init__(self, backend: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> None:
+        backend.no_truncation()
+        backend.no_padding()
+        self.backend, self.settings = backend, settings
+        self.bos = self.allow_special = False
+        self._added = backend.get_added_tokens_decoder()
+        self.specials: dict[str, int] = {t.content: i for i, t in self._added.items() if t.special}
+        self.byte_level = isinstance(backend.decoder, decoders.ByteLevel)
+        self.start_id = self.named_id("bos_token")
+        if self.start_id is None:
+            self.start_id = self.specials.get("<|endoftext|>", self.named_id("eos_token"))
+        if isinstance(backend.model, models.Unigram) and self.specials:
+            self._keep_spellings_apart()
+
+    @cached_property
+    def vocab_size(self) -> int:
+        # get_vocab_size() would copy the whole vocabulary in order to count the added tokens.
+        known: int = self.backend.get_vocab_size(with_added_tokens=False)
+        return max(known, max(self._added, default=0) + 1)
+
+    @cached_property
+    def specification(self) -> dict[str, Any]:
+        """The contents of tokenizer.json."""
+        return dict(json.loads(self.backend.to_str()))
+
+    def named(self, key: str) -> str | None:
+        """The spelling of a role such as "eos_token"."""
+        token = self.settings.get(key)
+        spelling = token.get("content") if isinstance(token, dict) else token
+        return spelling if isinstance(spelling, str) else None
+
+    def named_id(self, key: str) -> int | None:
+        return self.backend.token_to_id(spelling) if (spelling := self.named(key)) else None
+
+    def encode(self, text: str) -> list[int]:
+        """Ids with whatever the tokenizer itself adds, such as [CLS]."""
+        return self.encode_many([text])[0]
+
+    def encode_many(self, texts: Sequence[str]) -> list[list[int]]:
+        return [self._start(ids) + ids for ids in self._ids(texts, True, self.allow_special)]
+
+    def encode_bare(self, texts: Sequence[str], special: bool | None = None) -> list[list[int]]:
+        """Ids for these characters alone, with nothing added."""
+        return self._ids(texts, False, self.allow_special if special is None else special)
+
+    def encode_word(self, word: str) -> list[int]:
+        """A word's ids as it stands inside a sentence: with its leading space, if spaces count."""
+        spaced = self.byte_level and not word[:1].isspace()
+        if not (ids := self.encode_bare([" " + word if spaced else word])[0]):
+            raise UsageError(f"{word!r} has no tokens. Give a word.")
+        return ids
+
+    def encode_known(self, words: Iterable[str]) -> dict[str, list[int]]:
+        """`encode_word` for those words that the vocabulary can spell. The rest are counted."""
+        known, unknown = {}, 0
+        for word in words:
+            try:
+                known[word] = self.encode_word(word)
+            except GptError:
+                unknown += 1
+        if unknown:
+            note(f"{unknown:,} of the words are not in this model's vocabulary, and are left out.")
+        return known
+
+    def split(self, text: str) -> Tokens:
+        """Ids with their labels and their places in the text."""
+        self.backend.encode_special_tokens = not self.allow_special
+        encoding = self.backend.encode(text)
+        self._check(text, ids := encoding.ids)
+        start = self._start(ids)
+        own = zip(encoding.offsets, encoding.sequence_ids, strict=True)
+        spans = [None] * len(start) + [None if origin is None else span for span, origin in own]
+        return Tokens(text, start + ids, self.labels(start + ids), spans)
+
+    def added_around(self) -> tuple[list[int], list[int]]:
+        """The ids that `encode` puts before and after any text."""
+        marker = self.backend.encode("a", add_special_tokens=False)
+        marker.pad(1)  # in case the vocabulary has no such letter
+        whole = self.backend.post_process(marker)
+        own = [i for i, origin in enumerate(whole.sequence_ids) if origin is not None]
+        before = whole.ids[: own[0]]
+        return self._start(before) + before, whole.ids[own[-1] + 1 :]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text: str = self.backend.decode(ids, skip_special_tokens=False)
+        return text
+
+    def labels(self, ids: Iterable[int]) -> list[str]:
+        """The one readable form of tokens: real spaces and accents, and hex for a stray byte."""
+        numbers = [int(token) for token in ids]
+        distinct = {token: self._label(token) for token in set(numbers)}
+        return [distinct[token] for token in numbers]
+
+    def _label(self, token: int) -> str:
+        piece = self.backend.id_to_token(token)
+        if piece is None:
+            return f"<unused {token}>"
+        return str(piece) if token in self._added else self.readable(piece)
+
+    def readable(self, piece: str) -> str:
+        """A piece as the vocabulary spells it → as people do."""
+        if not self.byte_level or not all(character in BYTE_OF for character in piece):
+            return piece.replace("▁", " ")
+        text = bytes(BYTE_OF[character] for character in piece).decode("utf-8", "surrogateescape")
+        return _STRAY_BYTE.sub(lambda byte: f"<0x{ord(byte[0]) - 0xDC00:02X}>", text)
+
+    def _ids(self, texts: Sequence[str], add: bool, special: bool) -> list[list[int]]:
+        self.backend.encode_special_tokens = not special
+        encoded = [each.ids for each in self.backend.encode_batch_fast(texts, False, add)]
+        if self._lossy:
+            for text, ids in zip(texts, encoded, strict=True):
+                self._check(text, ids)
+        return encoded
+
+    def _start(self, ids: list[int]) -> list[int]:
+        if not self.bos:
+            return []
+        if self.start_id is None:
+            raise UsageError("This tokenizer has no start token for --bos to add.")
+        return [] if ids[:1] == [self.start_id] else [self.start_id]
+
+    # What a tokenizer cannot represent is named, never dropped in silence.
+
+    @cached_property
+    def _lossy(self) -> bool:
+        return bool(self._missing_bytes) or not self.byte_level
+
+    @cached_property
+    def _missing_bytes(self) -> re.Pattern[bytes] | None:
+        missing = [
+            b for spelling, b in BYTE_OF.items() if self.backend.token_to_id(spelling) is None
+        ]
+        return re.compile(b"[%s]" % re.escape(bytes(missing))) if missing else None
+
+    @cached_property
+    def _unknown_id(self) -> int | None:
+        spelling = getattr(self.backend.model, "unk_token", None) or self.named("unk_token")
+        return self.backend.token_to_id(spelling) if spelling else None
+
+    def _check(self, text: str, ids: list[int]) -> None:
+        if self.byte_level:
+            if self._missing_bytes and (lost := self._missing_bytes.search(text.encode())):
+                note(f"This tokenizer has no token for the byte 0x{lost[0].hex()}, and drops it.")
+        elif self._unknown_id in ids:
+            encoding = self.backend.encode(text, add_special_tokens=False)
+            spans = zip(encoding.ids, encoding.offsets, strict=True)
+            unknown = dict.fromkeys(
+                text[a:b] for token, (a, b) in spans if token == self._unknown_id
+            )
+            self.report_unknown([piece for piece in unknown if piece not in self.specials])
+        elif self._unknown_id is None and isinstance(self.backend.model, models.BPE):
+            plain = self.backend.normalizer.normalize_str(text) if self.backend.normalizer else text
+            if self.allow_special:
+                plain = re.sub("|".join(map(re.escape, self.specials)), "", plain)
+            self.report_unknown(
+                [c for c in sorted({*plain}) if self.backend.token_to_id(c) is None]
+            )
+
+    def report_unknown(self, pieces: list[str]) -> None:
+        if not pieces:
+            return
+        listed = ", ".join(map(repr, pieces[:8])) + (", …" if len(pieces) > 8 else "")
+        if isinstance(self.backend.model, models.WordLevel) or self._unknown_id is None:
+            raise GptError(
+                f"This model's vocabulary does not have {listed}. "
+                "Leave that out, or train with --tokenizer bpe, which can spell anything."
+            )
+        note(f"This tokenizer does not know {listed}, and reads it as its unknown token.")
+
+    def _keep_spellings_apart(self) -> None:
+        """A Unigram vocabulary lists `<s>` as an ordinary piece, so plain text could spell it."""
+        starts = "|".join(f"{re.escape(s[0])}(?={re.escape(s[1:])})" for s in self.specials)
+        apart = pre_tokenizers.Split(tokenizers.Regex(starts), "merged_with_previous")
+        steps = [step for step in (self.backend.pre_tokenizer, apart) if step]
+        self.backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
