@@ -1,0 +1,1 @@
+"""Writing text: choosing a token, and doing it again."""

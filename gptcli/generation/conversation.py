@@ -1,0 +1,48 @@
+"""A chat over several turns."""
+
+from collections.abc import Iterator
+
+from gptcli.checkpoint.loading import Model
+from gptcli.errors import GptError, note
+from gptcli.generation.decoder import Window
+from gptcli.generation.generate import Piece, Prompt, Sample, Settings, stream
+from gptcli.text.chat import Message, chat_template, encode_chat
+
+
+class Conversation:
+    def __init__(self, model: Model, settings: Settings, system: str | None = None) -> None:
+        chat_template(model.tokenizer)  # a model without one is refused before the user types
+        self._model, self._settings = model, settings
+        self._system = [] if system is None else [Message(role="system", content=system)]
+        self._turns: list[Message] = []
+        self._window = Window([])  # its cache carries over, so a turn reads only what is new
+
+    def prompt(self, text: str) -> Prompt:
+        """The conversation so far and this message. Old turns go when the reply would not fit."""
+        context = self._model.config.context
+        room = context - min(self._settings.max_tokens, context // 2)
+        turns = self._turns
+        while True:
+            messages = [*self._system, *turns, Message(role="user", content=text)]
+            ids = encode_chat(self._model.tokenizer, messages)
+            if len(ids) <= room or not turns:
+                break
+            turns = turns[2:]
+        if not 0 < len(ids) <= context:
+            raise GptError(
+                f"This message takes {len(ids):,} tokens, and the model's context is {context:,}."
+            )
+        if len(turns) < len(self._turns):
+            note("The conversation outgrew the model's context, so its oldest turns are dropped.")
+        self._turns = turns
+        self._window.rewind(ids)
+        return Prompt(text, self._window)
+
+    def reply(self, text: str) -> Iterator[Piece | Sample]:
+        for event in stream(self._model, self.prompt(text), self._settings):
+            if isinstance(event, Sample):
+                self._turns += [
+                    Message(role="user", content=text),
+                    Message(role="assistant", content=event.text),
+                ]
+            yield event

@@ -1,0 +1,113 @@
+"""Next-token logits for a batch of growing texts, from a KV cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gptcli.checkpoint.loading import Model
+from gptcli.errors import note
+from gptcli.model.arrays import Array, Ids
+from gptcli.model.batching import by_length, pad_left
+from gptcli.model.cache import Cache, gather
+from gptcli.model.parameters import count_parameters
+from gptcli.model.residency import packed
+from gptcli.model.transformer import forward
+
+_PREFILL_TOKENS = 1024
+_ROOM = 256  # tokens that a cache can take before it is copied into a larger one
+_KERNELS_PAY = 20_000_000  # parameters; below this, loading them takes longer than they save
+
+
+def for_decoding(model: Model, *, int8: bool = False, batch: int = 1) -> Model:
+    """The model with its weights in the layout that decodes fastest."""
+    model.require_decoder()
+    large = count_parameters(model.config) > _KERNELS_PAY
+    narrow = model.transformer.weights["embed.weight"].itemsize < 4
+    if int8 or (large and (narrow or batch > 1)):
+        return replace(model, transformer=packed(model.transformer, int8=int8))
+    return model.resident()
+
+
+@dataclass(eq=False)
+class Window:
+    """The tokens that the model sees of one text. Append to `ids`, then ask for logits."""
+
+    ids: list[int]
+    cached: int = 0  # how many of them `cache` holds, at the end of its row `row`
+    cache: Cache | None = None
+    row: int = 0
+
+    def rewind(self, ids: list[int]) -> None:
+        """Change to another text, keeping what is cached of a shared start. For a lone window."""
+        pairs = zip(self.ids[: self.cached], ids[:-1], strict=False)
+        shared = next(
+            (i for i, (a, b) in enumerate(pairs) if a != b), min(self.cached, len(ids) - 1)
+        )
+        if self.cache:
+            self.cache.length -= self.cached - shared
+        self.ids, self.cached = list(ids), shared
+
+
+class Decoder:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._batch: list[Window] = []  # the rows of the cache below, in order
+        self._cache: Cache | None = None
+        self._padding: Ids | None = None
+
+    def logits(self, windows: Sequence[Window]) -> Array:
+        """[windows, vocab]: the scores for each one's next token."""
+        context = self._model.config.context
+        for window in windows:
+            if len(window.ids) > context:
+                note(
+                    f"The text is longer than the model's context of {context:,} tokens, so the "
+                    f"model carries on from the last {max(context // 2, 1):,} each time it is full."
+                )
+                window.ids, window.cached = window.ids[-max(context // 2, 1) :], 0
+        streams = self._prefill([window for window in windows if not window.cached])
+        if going := [window for window in windows if window.cached < len(window.ids)]:
+            streams |= self._extend(going)
+        return self._model.logits(np.stack([streams[window] for window in windows]))
+
+    def _prefill(self, windows: list[Window]) -> dict[Window, Array]:
+        """Run whole texts. Samples of one prompt share the work."""
+        alike: dict[tuple[int, ...], list[Window]] = {}
+        for window in windows:
+            alike.setdefault(tuple(window.ids), []).append(window)
+        texts, streams = list(alike), {}
+        for group in by_length(texts, _PREFILL_TOKENS):
+            ids, padding = pad_left([texts[index] for index in group])
+            cache = Cache(self._model.config, *ids.shape)
+            for row, stream in enumerate(self._run(ids, cache, padding)):
+                for window in alike[texts[group[row]]]:
+                    window.cache, window.row, window.cached = cache, row, len(window.ids)
+                    streams[window] = stream
+        return streams
+
+    def _extend(self, windows: list[Window]) -> dict[Window, Array]:
+        """Run only the new tokens: as many for each window, and usually one."""
+        ids = np.array([window.ids[window.cached :] for window in windows])
+        cache = self._cache
+        if (
+            cache is None
+            or windows != self._batch
+            or any(window.cache is not cache for window in windows)
+            or cache.length + ids.shape[1] > cache.capacity
+        ):
+            rows = [(w.cache, w.row, w.cached) for w in windows if w.cache]
+            room = ids.shape[1] + min(_ROOM, self._model.config.context)
+            cache, self._padding = gather(rows, room)
+            self._cache, self._batch = cache, windows
+        streams = self._run(ids, cache, self._padding)
+        for row, window in enumerate(windows):
+            window.cache, window.row, window.cached = cache, row, len(window.ids)
+        return dict(zip(windows, streams, strict=True))
+
+    def _run(self, ids: Ids, cache: Cache, padding: Ids | None) -> Array:
+        """The residual stream at each row's last token. A long text goes in by stretches."""
+        for start in range(0, ids.shape[1], _PREFILL_TOKENS):
+            stretch = ids[:, start : start + _PREFILL_TOKENS]
+            stream = forward(self._model.transformer, stretch, cache=cache, padding=padding)
+        return stream[:, -1]
