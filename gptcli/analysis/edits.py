@@ -1,0 +1,103 @@
+"""Changing a model for one run: switching heads off, steering it, stretching its positions."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from gptcli.analysis.activations import activations
+from gptcli.checkpoint.loading import Model
+from gptcli.errors import UsageError, check_index
+from gptcli.model import taps
+from gptcli.model.config import Config
+
+Head = tuple[int, int]  # layer, head
+
+
+def parse_heads(config: Config, text: str) -> list[Head]:
+    """ "9.9,9.6" → [(9, 9), (9, 6)]."""
+    heads = []
+    for name in re.split(r"[,\s]+", text.strip(", ")):
+        if not (match := re.fullmatch(r"(\d{1,9})\.(\d{1,9})", name)):
+            raise UsageError(f"{name!r} is not a head. Write LAYER.HEAD, as in 4.11.")
+        layer = check_index("layer", int(match[1]), config.layers)
+        heads.append((layer, check_index("head", int(match[2]), config.heads)))
+    return heads
+
+
+def parse_sum(expression: str) -> list[tuple[int, str]]:
+    """ "king - man + woman" → [(1, "king"), (-1, "man"), (1, "woman")]."""
+    signed = expression.strip().replace("−", "-")
+    # A hyphen inside a word is a minus only in a sum that is written with no spaces at all.
+    sign = r"(?:^|\s)([+-])(?:\s+|$|(?=\w))" if " " in signed else r"([+-])"
+    first, *rest = re.split(sign, signed)
+    terms = [(1, first.strip())] if first else []
+    terms += [
+        (1 if s == "+" else -1, w.strip()) for s, w in zip(rest[::2], rest[1::2], strict=True)
+    ]
+    if not terms or not all(word for _, word in terms):
+        raise UsageError(f'Cannot read {expression!r}. Write a sum such as "king - man + woman".')
+    return terms
+
+
+def edited(
+    model: Model,
+    ablate: str = "",
+    steer: str | None = None,
+    steer_layer: int | None = None,
+    steer_strength: float = 1.0,
+    rope_scale: float | None = None,
+) -> Model:
+    """The edits as the command line spells them."""
+    if rope_scale is not None:
+        model = stretched(model, rope_scale)
+    if steer is not None:
+        model = steered(model, steer, steer_layer, steer_strength)
+    return ablated(model, parse_heads(model.config, ablate)) if ablate else model
+
+
+def ablated(model: Model, heads: Iterable[Head]) -> Model:
+    return _with_taps(model, taps.ablate(model.config, heads))
+
+
+def steered(model: Model, expression: str, layer: int | None, strength: float) -> Model:
+    """Add a signed sum of texts' vectors to the stream, at every position, before one layer.
+
+    A text's vector is the stream there at its last token. It is read after a start token, because
+    many models give the first position huge values that have nothing to do with its token.
+    """
+    if not math.isfinite(strength):
+        raise UsageError("--steer-strength must be a number.")
+    layers, tokenizer = model.config.layers, model.tokenizer
+    layer = check_index("layer", layers // 2 if layer is None else layer, layers)
+    name = f"blocks.{layer}.resid_pre"
+    direction = np.zeros(model.config.width, np.float32)
+    start = tokenizer.encode("")[:1] or [t for t in [tokenizer.start_id] if t is not None]
+    for sign, text in parse_sum(expression):
+        ids = start + tokenizer.encode_word(text)
+        model.check_fits(text, len(ids))
+        direction += sign * strength * activations(model, ids, [name])[name][-1]
+    return _with_taps(model, taps.steer(layer, direction))
+
+
+def stretched(model: Model, factor: float) -> Model:
+    """Slow every rotation by `factor`, so that a text that much longer spans the same angles."""
+    config = model.config
+    if config.positions != "rope":
+        raise UsageError(
+            f"--rope-scale needs rotary positions, and {model.name}'s are {config.positions}."
+        )
+    if not 0.01 <= factor <= 1000:
+        raise UsageError("--rope-scale must be between 0.01 and 1000.")
+    rope = replace(config.rope, stretch=config.rope.stretch * factor)
+    config = replace(config, rope=rope, context=max(int(config.context * factor), 1))
+    return replace(model, transformer=replace(model.transformer, config=config))
+
+
+def _with_taps(model: Model, edits: taps.Taps) -> Model:
+    transformer = model.transformer
+    return replace(
+        model, transformer=replace(transformer, edits=taps.chain(transformer.edits, edits))
+    )

@@ -1,0 +1,160 @@
+"""A text as one vector, pooled as a sentence model's own files say."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gptcli.analysis.activations import activations
+from gptcli.analysis.geometry import unit
+from gptcli.analysis.lens import stream_names
+from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.pooling import Pooling, read_pooling
+from gptcli.errors import UsageError, check_index, note
+from gptcli.generation.sampling import largest
+from gptcli.model.arrays import Array
+from gptcli.model.batching import by_length, pad_left
+from gptcli.model.matmul import widened
+from gptcli.model.transformer import final_norm, forward
+from gptcli.text.tokens import excerpt
+from gptcli.threads import team
+
+_BATCH_TOKENS = 512
+_TEXTS_AT_ONCE = 2048  # sorted by length together
+MOST_COMPARED = 2000
+
+_POOL: dict[str, Callable[[Array], Array]] = {  # [time, width] → [width]
+    "mean": lambda x: x.mean(axis=0),
+    "cls": lambda x: x[0],
+    "lasttoken": lambda x: x[-1],
+    "max": lambda x: x.max(axis=0),
+    "mean_sqrt_len_tokens": lambda x: x.sum(axis=0) / len(x) ** 0.5,
+    "weightedmean": lambda x: np.average(x, axis=0, weights=np.arange(1, len(x) + 1)),
+}
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    texts: list[str]
+    vectors: Array  # [text, width]
+    method: str  # how they were made, in words
+
+
+@dataclass(frozen=True)
+class Similarities:
+    texts: list[str]
+    similarity: Array  # [text, text]
+    method: str
+    word: str | None = None
+    by_layer: Array | None = None  # [1 + layer, text, text]; the first is the input to layer 0
+
+
+@dataclass(frozen=True)
+class Match:
+    text: str
+    similarity: float
+
+
+@dataclass(frozen=True)
+class Search:
+    query: str
+    matches: list[Match]
+    searched: int
+
+
+def embed(
+    model: Model, groups: Iterable[Sequence[str]], layer: int | None = None, word: str | None = None
+) -> Iterator[Embeddings]:
+    """Vectors in order, a few thousand at a time. With `word`, that word's vector in each text."""
+    layers = model.config.layers
+    depth = check_index("layer", layers - 1 if layer is None else layer, layers) + 1
+    pooling = read_pooling(model.folder) or Pooling()
+    if unknown := set(pooling.modes) - set(_POOL):
+        raise UsageError(f"This model pools by {unknown.pop()!r}, which is not supported.")
+    what = f"the word {word!r}" if word else f"{' and '.join(pooling.modes)} pooling"
+    method = f"{what} after layer {depth - 1}" + (", length 1" if pooling.normalize else "")
+    for group in groups:
+        for start in range(0, len(group), _TEXTS_AT_ONCE):
+            texts = list(group[start : start + _TEXTS_AT_ONCE])
+            model = model.resident() if len(texts) > 16 else model
+            vectors = _vectors(model, texts, depth, pooling, word)
+            yield Embeddings(texts, unit(vectors) if pooling.normalize else vectors, method)
+
+
+def _vectors(
+    model: Model, texts: list[str], depth: int, pooling: Pooling, word: str | None
+) -> Array:
+    rows = model.read_many([text.lower() for text in texts] if pooling.lower_case else texts)
+    places = [model.read(text).find(word) for text in texts] if word else None
+    if pooling.trained_length and max(map(len, rows)) > pooling.trained_length:
+        note(
+            f"Some text is longer than the {pooling.trained_length} tokens that this model was "
+            "tuned on. All of it is read; sentence-transformers would cut it there."
+        )
+
+    def run(group: list[int]) -> dict[int, Array]:
+        ids, padding = pad_left([rows[index] for index in group])
+        stream = forward(model.transformer, ids, padding=padding, depth=depth)
+        if depth == model.config.layers:
+            stream = final_norm(model.transformer, stream)
+        own = {index: x[-len(rows[index]) :] for index, x in zip(group, stream, strict=True)}
+        if places:
+            return {index: x[places[index]].mean(axis=0) for index, x in own.items()}
+        return {
+            i: np.concatenate([_POOL[mode](x) for mode in pooling.modes]) for i, x in own.items()
+        }
+
+    batches = list(by_length(rows, _BATCH_TOKENS))
+    with team(at_most=max(len(batches) // 2, 1)) as workers:
+        vectors = {index: x for batch in workers.map(run, batches) for index, x in batch.items()}
+    return np.array([vectors[index] for index in range(len(texts))], np.float32)
+
+
+def token_rows(model: Model, text: str) -> Embeddings:
+    """Each token's row of the embedding table: its vector before any context."""
+    tokens = model.read(text)
+    rows = widened(model.transformer.weights["embed.weight"][tokens.ids])
+    return Embeddings(tokens.labels, rows, "rows of the embedding table")
+
+
+def compare(
+    model: Model, texts: Sequence[str], layer: int | None = None, word: str | None = None
+) -> Similarities:
+    if len(texts) > MOST_COMPARED:
+        raise UsageError(f"At most {MOST_COMPARED:,} texts can be compared in pairs. Try --search.")
+    if word is None:
+        (found,) = embed(model, [texts], layer)
+        return Similarities(found.texts, _cosines(found.vectors), found.method)
+
+    layers, model = model.config.layers, model.resident()
+    layer = check_index("layer", layers - 1 if layer is None else layer, layers)
+    names, paths = ["blocks.0.resid_pre", *stream_names(model.config)], []
+    for tokens in map(model.read, texts):
+        places = tokens.find(word)
+        streams = [x[places] for x in activations(model, tokens.ids, names).values()]
+        streams[-1] = final_norm(model.transformer, streams[-1])
+        paths.append(np.mean(streams, axis=1))
+    by_layer = _cosines(np.stack(paths, axis=1))
+    method = f"the word {word!r} after layer {layer}"
+    return Similarities(list(texts), by_layer[layer + 1], method, word, by_layer)
+
+
+def search(query: Embeddings, lines: Iterable[Embeddings], top: int) -> Search:
+    """Only the best so far are kept, so the lines may be any number."""
+    direction, best, searched = unit(query.vectors[0]), list[Match](), 0
+    for found in lines:
+        cosines = unit(found.vectors) @ direction
+        best += [Match(found.texts[i], float(cosines[i])) for i in largest(cosines, top)]
+        best = sorted(best, key=lambda match: -match.similarity)[:top]
+        searched += len(found.texts)
+    if not searched:
+        raise UsageError(
+            f"There are no lines to search for {excerpt(query.texts[0])!r}. Give them with -i or on stdin."
+        )
+    return Search(query.texts[0], best, searched)
+
+
+def _cosines(vectors: Array) -> Array:
+    directions = unit(vectors)
+    cosines: Array = (directions @ directions.mT).clip(-1, 1)
+    return cosines

@@ -1,0 +1,75 @@
+"""The logit lens: what would the model predict if it stopped after each layer?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gptcli.analysis.activations import activations
+from gptcli.checkpoint.loading import Model
+from gptcli.errors import check_index
+from gptcli.generation.sampling import largest
+from gptcli.model.arrays import Array
+from gptcli.model.config import Config
+from gptcli.model.ops import softmax
+
+
+@dataclass(frozen=True)
+class Guess:
+    token: str
+    id: int
+    probability: float
+
+
+@dataclass(frozen=True)
+class LensLayer:
+    layer: int
+    candidates: list[Guess]
+    target_probability: float
+    target_rank: int  # 1 is the likeliest
+
+
+@dataclass(frozen=True)
+class Lens:
+    tokens: list[str]
+    position: int
+    target: str  # followed through the layers: by default, the model's final answer
+    layers: list[LensLayer]
+
+    @property
+    def settled(self) -> int | None:
+        """The layer from which the target stays first."""
+        last_doubt = max((each.layer for each in self.layers if each.target_rank > 1), default=-1)
+        return last_doubt + 1 if last_doubt + 1 < len(self.layers) else None
+
+
+def stream_names(config: Config) -> list[str]:
+    return [f"blocks.{layer}.resid_post" for layer in range(config.layers)]
+
+
+def lens(
+    model: Model, text: str, position: int | None = None, target: str | None = None, top: int = 5
+) -> Lens:
+    model.require_decoder()
+    tokens = model.read(text)
+    position = check_index(
+        "position", len(tokens) - 1 if position is None else position, len(tokens)
+    )
+    followed = None if target is None else model.token_id(target)
+    kept = activations(model, tokens.ids[: position + 1], stream_names(model.config))
+    streams = np.stack([stream[-1] for stream in kept.values()])
+    return read_streams(model, tokens.labels, position, model.logits(streams), followed, top)
+
+
+def read_streams(
+    model: Model, labels: list[str], position: int, logits: Array, target: int | None, top: int
+) -> Lens:
+    """`logits` is [layer, vocab]: each layer's stream through the final norm and output layer."""
+    odds = softmax(logits)
+    target = int(odds[-1].argmax()) if target is None else target
+    layers = []
+    for layer, row in enumerate(odds):
+        ids = largest(row, top).tolist()
+        guesses = list(map(Guess, model.tokenizer.labels(ids), ids, row[ids].tolist()))
+        rank = int((logits[layer] > logits[layer, target]).sum()) + 1
+        layers.append(LensLayer(layer, guesses, float(row[target]), rank))
+    return Lens(labels, position, model.tokenizer.labels([target])[0], layers)

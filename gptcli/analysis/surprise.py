@@ -1,0 +1,120 @@
+"""How surprising is a text to a model, token by token and word by word?"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from gptcli.checkpoint.loading import Model
+from gptcli.errors import UsageError
+from gptcli.model.arrays import Array, Ids
+from gptcli.model.parameters import count_parameters
+from gptcli.model.scoring import losses, windows
+from gptcli.text.tokens import Tokens, excerpt
+from gptcli.threads import team
+
+_CONTEXT_TEST_WORK = 1e11  # parameters × tokens for each window size: about two seconds
+
+
+@dataclass(frozen=True)
+class WordScore:
+    word: str
+    tokens: list[str]
+    bits: float | None  # None if it holds the first token, which nothing predicts
+
+
+@dataclass(frozen=True)
+class Score:
+    model: str
+    tokens: Tokens
+    losses: Array  # in nats, for each token after the first
+    window: int
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean(dtype=np.float64))
+
+    @property
+    def perplexity(self) -> float:
+        return math.exp(min(self.loss, 700))
+
+    @property
+    def bits_per_byte(self) -> float:
+        """Over the text after the first token. Unlike the loss, it compares across tokenizers."""
+        _, unscored = self.tokens.spans[0] or (0, 0)
+        size = len((self.tokens.text[unscored:] or self.tokens.text).encode())
+        return self.loss * len(self.losses) / math.log(2) / size
+
+    def words(self) -> list[WordScore]:
+        bits = [0.0, *(self.losses / math.log(2)).tolist()]
+        return [
+            WordScore(
+                word.text,
+                [self.tokens.labels[p] for p in word.positions],
+                None if 0 in word.positions else sum(bits[p] for p in word.positions),
+            )
+            for word in self.tokens.words()
+            if word.start is not None
+        ]
+
+
+@dataclass(frozen=True)
+class ContextUse:
+    tokens: int  # the same ones are scored at each window size
+    windows: list[int]
+    losses: list[float]
+
+
+def score(
+    model: Model, texts: Sequence[str], window: int | None = None, *, lone: bool = False
+) -> list[Score]:
+    """A text longer than the window is scored in consecutive windows.
+
+    With `lone`, a text of one token is scored after a start token instead of being refused.
+    """
+    model.require_decoder()
+    if (window := window or model.config.context) > model.config.context:
+        raise UsageError(f"--window must be between 1 and the context, {model.config.context:,}.")
+    split = [model.tokenizer.split(text) for text in texts]
+    for index, tokens in enumerate(split):
+        if len(tokens) == 1 and lone and (start := model.tokenizer.start_id) is not None:
+            ids = [start, *tokens.ids]
+            split[index] = Tokens(
+                tokens.text, ids, model.tokenizer.labels(ids), [None, *tokens.spans]
+            )
+        elif len(tokens) < 2:
+            raise UsageError(
+                f"Nothing predicts a first token, and {excerpt(tokens.text)!r} has no second. "
+                "Give more text, or add --bos."
+            )
+    cut = [windows(np.array(tokens.ids), window) for tokens in split]
+    scored = iter(_losses(model, [row for rows in cut for row in rows]))
+    return [
+        Score(model.name, tokens, np.concatenate(list(islice(scored, len(rows)))), window)
+        for tokens, rows in zip(split, cut, strict=True)
+    ]
+
+
+def context_use(model: Model, whole: Score) -> ContextUse:
+    """Score the same tokens in windows of 1, 2, 4, ..., so that only the context differs."""
+    count = max(min(whole.window, 1024), int(_CONTEXT_TEST_WORK / count_parameters(model.config)))
+    ids = np.array(whole.tokens.ids[: count + 1])
+    widest = min(whole.window, len(ids) - 1)
+    sizes = [2**power for power in range((widest - 1).bit_length())]
+    scored = np.concatenate(
+        [
+            *_losses(model, [w for size in sizes for w in windows(ids, size)]),
+            whole.losses[: len(ids) - 1],
+        ]
+    )
+    means = scored.reshape(len(sizes) + 1, -1).mean(axis=1)
+    return ContextUse(len(ids) - 1, [*sizes, widest], means.tolist())
+
+
+def _losses(model: Model, rows: list[Ids]) -> list[Array]:
+    tokens = sum(map(len, rows))
+    transformer = (model.resident() if tokens > 256 else model).transformer
+    with team(at_most=max(min(len(rows), tokens // 2048), 1)) as workers:
+        return losses(transformer, rows, workers)

@@ -1,0 +1,91 @@
+from typing import Annotated
+
+import typer
+
+from gptcli.cli import terminal
+from gptcli.cli.models import Running
+from gptcli.cli.output import Output
+from gptcli.cli.source import Source, TextArgument
+from gptcli.errors import UsageError
+
+
+def attend_command(
+    source: Source,
+    running: Running,
+    out: Output,
+    text: TextArgument = None,
+    layer: Annotated[
+        list[int] | None, typer.Option(metavar="N", help="Only this layer; may be repeated.")
+    ] = None,
+    head: Annotated[
+        list[str] | None,
+        typer.Option(metavar="N", help="Only this head of each layer, or one head as LAYER.HEAD."),
+    ] = None,
+    each: Annotated[bool, typer.Option("--all", help="A thumbnail of each head.")] = False,
+    words: Annotated[bool, typer.Option("--words", help="Merge the tokens of each word.")] = False,
+    no_sink: Annotated[
+        bool, typer.Option("--no-sink", help="Leave out the first token, and rescale.")
+    ] = False,
+    explain: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WORD", help="Work through this word's row, in one head (0.0 unless chosen)."
+        ),
+    ] = None,
+    position: Annotated[
+        int | None, typer.Option(metavar="N", help="Work through this position's row.")
+    ] = None,
+) -> None:
+    """Show which tokens each token looks at.
+
+    \b
+    Examples:
+      gpt attend "sono andato a pesca"
+      gpt attend "il gatto mangia il topo" --all
+      gpt attend "sono andato a pesca" --explain pesca --head 1.0
+    """
+    from gptcli.analysis.attention import attention
+    from gptcli.analysis.edits import parse_heads
+    from gptcli.analysis.explanation import explain as work_through
+    from gptcli.views.attention import THUMBNAIL, AttentionView
+    from gptcli.views.explanation import ExplanationView
+
+    model = running.load(resident=source.lines)
+    layers, heads = list(layer or []), []
+    for name in head or []:
+        if name.isascii() and name.isdigit():
+            heads.append(int(name))
+            continue
+        (own_layer, own_head), *others = parse_heads(model.config, name)
+        if others or len(head or []) > 1 or {*layers} - {own_layer}:
+            raise UsageError(
+                "--head LAYER.HEAD names one head. For more, repeat --layer N and --head N."
+            )
+        layers, heads = [own_layer], [own_head]
+
+    if explain is not None or position is not None:
+        if each or words or no_sink or len(layers) > 1 or len(heads) > 1:
+            raise UsageError(
+                "--explain shows one head as it is: drop --all, --words and --no-sink."
+            )
+        chosen = [*layers, 0][0], [*heads, 0][0]
+        rows = (work_through(model, one, explain, position, *chosen) for one in source.texts(text))
+        out.show(map(ExplanationView, rows), many=source.lines)
+        return
+
+    drawn = out.format == ".svg" or (not out.format and terminal.is_rich())
+    every_head = each or out.format not in ("", ".csv", ".svg")
+    results = (
+        attention(
+            model,
+            one,
+            layers,
+            heads,
+            words=words,
+            no_sink=no_sink,
+            each_head=every_head,
+            shrink_to=THUMBNAIL if drawn else None,
+        )
+        for one in source.texts(text)
+    )
+    out.show((AttentionView(result, each) for result in results), many=source.lines)

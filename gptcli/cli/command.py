@@ -1,0 +1,99 @@
+"""Turning a function into a command. Options that commands share are written once, as groups."""
+
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gptcli import __version__
+from gptcli.cli import terminal
+from gptcli.errors import UsageError
+
+_MODEL_FILE = re.compile(
+    r".*(config|tokenizer|vocab|_map|modules|index)\.json|metrics\.jsonl|(model.*|resume|history)\.safetensors"
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"gpt {__version__}")
+        raise typer.Exit
+
+
+@dataclass
+class Common:
+    """Every command takes these, before or after its name."""
+
+    seed: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Make random choices repeatable.")
+    ] = None
+    threads: Annotated[
+        int | None, typer.Option(min=1, max=1024, metavar="N", help="Cores to use. [default: all]")
+    ] = None
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="No progress and no notes.")] = False
+    version: Annotated[
+        bool,
+        typer.Option("--version", is_eager=True, callback=_show_version, help="Show the version."),
+    ] = False
+
+
+def with_groups(function: Callable[..., None]) -> Callable[..., None]:
+    """Typer sees the fields of each dataclass parameter as options; the function gets the object."""
+    declared = inspect.signature(function).parameters
+    groups = {name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)}
+    groups["common"] = Common
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    own = [parameter for name, parameter in declared.items() if name not in groups]
+    shared = [parameter for parameters in members.values() for parameter in parameters.values()]
+    context = inspect.Parameter(
+        "_context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context
+    )
+    flat = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared, context)]
+
+    def command(_context: typer.Context, **values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{member: values.pop(member) for member in members[name]})
+        common = values["common"] if "common" in declared else values.pop("common")
+        if common.seed is None:
+            common.seed = _context.find_root().params.get("seed")
+        if common.threads:
+            from gptcli.threads import limit_threads
+
+            limit_threads(common.threads)
+        if common.quiet:
+            terminal.silence()
+        _protect_inputs(_context.params)
+        try:
+            function(**values)
+            sys.stdout.flush()
+        except BrokenPipeError:  # the reader, such as `head`, has what it wants
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+    command.__doc__ = function.__doc__
+    command.__annotations__ = {each.name: each.annotation for each in flat}
+    command.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    return command
+
+
+def _protect_inputs(options: dict[str, Any]) -> None:
+    """No command writes over a file that it reads, or over a file of a model."""
+    if not options.get("output") or not (output := Path(options["output"])).is_file():
+        return
+    inputs = [
+        os.stat(name)
+        for key in ("input", "among")
+        if (name := options.get(key)) and Path(name).exists()
+    ]  # noqa: PTH116
+    with suppress(OSError, AttributeError):  # there may be no real stdin
+        inputs.append(os.fstat(sys.stdin.fileno()))
+    if any(os.path.samestat(output.stat(), each) for each in inputs):
+        raise UsageError(f"{output} is this command's own input. Choose another name after -o.")
+    if _MODEL_FILE.fullmatch(output.name) and output.with_name("config.json").exists():
+        raise UsageError(f"{output} is part of a model. Choose another name after -o.")

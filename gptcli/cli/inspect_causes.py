@@ -1,0 +1,84 @@
+"""The `inspect` views that find which parts of a model do what."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from gptcli.cli.command import Common
+from gptcli.cli.models import Running
+from gptcli.cli.output import Output
+from gptcli.cli.source import Source, TextArgument
+
+Target = Annotated[
+    str, typer.Option(metavar="TOKEN", show_default=False, help="The next token to explain.")
+]
+Versus = Annotated[
+    str | None, typer.Option(metavar="TOKEN", help="Explain the target's lead over this one.")
+]
+
+
+def heads_command(running: Running, out: Output, common: Common) -> None:
+    """Score each head for known behaviours, such as induction.
+
+    \b
+    Examples:
+      gpt inspect heads
+      gpt inspect heads -m gpt2 --ablate 5.1,5.5,6.9,7.2,7.10
+    """
+    from gptcli.analysis.heads import score_heads
+    from gptcli.views.heads import HeadsView
+
+    out.show([HeadsView(score_heads(running.load(), common.seed or 0))])
+
+
+def why_command(
+    source: Source,
+    running: Running,
+    out: Output,
+    target: Target,
+    text: TextArgument = None,
+    versus: Versus = None,
+) -> None:
+    """Split a logit among the heads, the MLPs and the input tokens.
+
+    \b
+    Examples:
+      gpt inspect why "il gatto mangia il" --target topo
+      gpt inspect why "il gatto mangia il" --target topo --versus cane
+    """
+    from gptcli.analysis.attribution import attribute
+    from gptcli.views.causes import AttributionView
+
+    model = running.load(resident=source.lines)
+    out.show(
+        (AttributionView(attribute(model, one, target, versus)) for one in source.texts(text)),
+        many=source.lines,
+    )
+
+
+def patch_command(
+    running: Running,
+    out: Output,
+    clean: Annotated[str, typer.Argument(metavar="CLEAN", help="A text that leads to the target.")],
+    corrupt: Annotated[
+        str, typer.Argument(metavar="CORRUPT", help="One of as many tokens that does not.")
+    ],
+    target: Target,
+    versus: Versus = None,
+    by: Annotated[
+        Literal["position", "head"], typer.Option(help="Patch each token's stream, or each head.")
+    ] = "position",
+) -> None:
+    """Copy parts of a clean run into a corrupt one, to find what matters.
+
+    \b
+    Examples:
+      gpt inspect patch "il gatto mangia il" "il re mangia il" --target topo --versus pane
+      gpt inspect patch "il gatto mangia il" "il re mangia il" --target topo --by head
+    """
+    from gptcli.analysis.patching import patch
+    from gptcli.text.reading import read_argument
+    from gptcli.views.causes import PatchingView
+
+    texts = read_argument(clean), read_argument(corrupt)
+    out.show([PatchingView(patch(running.load(), *texts, target, versus, by))])

@@ -1,0 +1,123 @@
+"""The `inspect` views of a model's shape. None of them runs it."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from gptcli.cli.models import Choice
+from gptcli.cli.output import Output
+from gptcli.errors import UsageError
+
+Size = Annotated[
+    int | None, typer.Option(min=1, max=10**9, metavar="N", help="Set this size by hand.")
+]
+
+
+def summary_command(choice: Choice, out: Output) -> None:
+    """Show the architecture, the parameters by part, and the tensors.
+
+    \b
+    Examples:
+      gpt inspect
+      gpt inspect -m gpt2 --json
+    """
+    from gptcli.analysis.summary import summarize
+    from gptcli.checkpoint.locate import locate
+    from gptcli.views.architecture import SummaryView
+
+    name = choice.name()
+    out.show([SummaryView(summarize(name, locate(name)))])
+
+
+def positions_command(
+    choice: Choice,
+    out: Output,
+    kind: Annotated[
+        Literal["sinusoidal", "rope"] | None,
+        typer.Option(help="Show this scheme, not the model's."),
+    ] = None,
+    width: Annotated[
+        int | None,
+        typer.Option(min=2, metavar="N", help="Numbers in each vector, with --kind. [default: 64]"),
+    ] = None,
+    context: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Positions. [default: the model's, up to 1,024; 64 with --kind]",
+        ),
+    ] = None,
+) -> None:
+    """Show position vectors, and how alike they are.
+
+    \b
+    Examples:
+      gpt inspect positions
+      gpt inspect positions --kind sinusoidal --width 64 --context 100
+    """
+    from gptcli.analysis.positions import fixed_positions, model_positions
+    from gptcli.checkpoint.loading import open_transformer
+    from gptcli.checkpoint.locate import locate
+    from gptcli.views.positions import PositionsView
+
+    if (kind and choice.model) or (width and not kind):
+        raise UsageError(
+            "Choose a model's own positions with -m, or a scheme with --kind and --width."
+        )
+    if kind:
+        code = fixed_positions(kind, width or 64, context or 64)
+    else:
+        code = model_positions(open_transformer(locate(choice.name())), context)
+    out.show([PositionsView(code)])
+
+
+def cost_command(
+    choice: Choice,
+    out: Output,
+    preset: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="A published shape: gpt2, gpt2-medium, gpt2-large, gpt2-xl, gpt3."
+        ),
+    ] = None,
+    layers: Size = None,
+    heads: Size = None,
+    width: Size = None,
+    vocab_size: Size = None,
+    context: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=1,
+            max=10**9,
+            metavar="N",
+            help="The model's context; several are the lengths to list.",
+        ),
+    ] = None,
+) -> None:
+    """Count parameters, arithmetic and memory against context length.
+
+    Sizes given by hand change the preset or the model; alone, they change GPT-2.
+
+    \b
+    Examples:
+      gpt inspect cost --preset gpt3
+      gpt inspect cost --layers 24 --width 2048 --heads 16 --context 4096
+    """
+    from gptcli.analysis.cost import cost, published, resized
+    from gptcli.checkpoint.configs import read_config
+    from gptcli.checkpoint.locate import locate
+    from gptcli.views.architecture import CostView
+
+    if preset and choice.model:
+        raise UsageError("Choose -m or --preset, not both.")
+    by_hand = {"layers": layers, "heads": heads, "width": width, "vocab_size": vocab_size}
+    sizes = {size: value for size, value in by_hand.items() if value}
+    if preset or (sizes and not choice.model):
+        name, config = preset or "gpt2", published(preset or "gpt2")
+    else:
+        name = choice.name()
+        _, config = read_config(locate(name, weights=False).json("config.json"))
+    lengths = context or []
+    config = resized(config, sizes | ({"context": lengths.pop()} if len(lengths) == 1 else {}))
+    out.show([CostView(cost(f"{name}, resized" if sizes else name, config, lengths))])

@@ -1,0 +1,177 @@
+"""The `inspect` views of what a model makes of a text."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gptcli.cli import terminal
+from gptcli.cli.models import MinP, Quantize, RepeatPenalty, Running, TopK, TopP
+from gptcli.cli.output import Output
+from gptcli.cli.source import Source, TextArgument
+from gptcli.errors import UsageError
+
+if TYPE_CHECKING:
+    from gptcli.views.view import View
+
+Position = Annotated[
+    int | None, typer.Option(metavar="N", help="The token to follow. [default: the last]")
+]
+
+
+def next_command(
+    source: Source,
+    running: Running,
+    out: Output,
+    text: TextArgument = None,
+    temperature: Annotated[
+        list[float] | None,
+        typer.Option(metavar="T", help="Repeat it to compare several. [default: 1]"),
+    ] = None,
+    top_k: TopK = 0,
+    top_p: TopP = 1.0,
+    min_p: MinP = 0.0,
+    repeat_penalty: RepeatPenalty = 1.0,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="Rows to show.")] = 10,
+) -> None:
+    """Show the odds of each next token.
+
+    \b
+    Examples:
+      gpt inspect next "sono andato a"
+      gpt inspect next "il gatto" --temperature 0.5 --temperature 2 --top-p 0.9
+    """
+    from gptcli.analysis.prediction import predict
+    from gptcli.generation.sampling import Sampling
+    from gptcli.views.prediction import PredictionView
+
+    samplings = [
+        Sampling(each, top_k, top_p, min_p, repeat_penalty) for each in temperature or [1.0]
+    ]
+    model = running.load(resident=source.lines)
+    results = (
+        each for group in source.groups(text) for each in predict(model, group, samplings, top)
+    )
+    out.show(map(PredictionView, results), many=source.lines)
+
+
+def score_command(
+    source: Source,
+    running: Running,
+    out: Output,
+    text: TextArgument = None,
+    words: Annotated[bool, typer.Option("--words", help="Add up the tokens of each word.")] = False,
+    by_position: Annotated[
+        bool, typer.Option("--by-position", help="Plot loss against the amount of context.")
+    ] = False,
+    window: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Tokens to read at once. [default: the context]"),
+    ] = None,
+    quantize: Quantize = None,
+) -> None:
+    """Measure how surprising a text is. Several -m compare models.
+
+    \b
+    Examples:
+      gpt inspect score "il topo mangia il gatto"
+      gpt inspect score -m gpt2 -m smollm2 "il massimale di polizza"
+      gpt inspect score -i examples/corpus.txt --by-position
+    """
+    from gptcli.analysis.surprise import context_use, score
+    from gptcli.generation.decoder import for_decoding
+    from gptcli.views.surprise import ContextView, ScoreView
+
+    models = [running.load(name, resident=source.lines or by_position) for name in running.names()]
+    models = [for_decoding(model, int8=True) if quantize else model for model in models]
+
+    def results() -> "Iterator[View]":
+        for group in source.groups(text, limit=math.inf):
+            for start in range(0, len(group), 256):
+                by_model = [
+                    score(m, group[start : start + 256], window, lone=source.lines) for m in models
+                ]
+                for scores in map(list, zip(*by_model, strict=True)):
+                    if by_position:
+                        yield ContextView(scores, list(map(context_use, models, scores)))
+                    else:
+                        yield ScoreView(scores, words, source.lines and not words)
+
+    out.show(results(), many=source.lines)
+
+
+def trace_command(
+    source: Source,
+    running: Running,
+    out: Output,
+    text: TextArgument = None,
+    layer: Annotated[int, typer.Option(metavar="N", help="The layer to show in full.")] = 0,
+    position: Position = None,
+    activation: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Save these activations, with -o FILE.safetensors."),
+    ] = None,
+) -> None:
+    """Follow a text through the forward pass, stage by stage.
+
+    \b
+    Examples:
+      gpt inspect trace "sono andato a pesca"
+      gpt inspect trace "il gatto" --activation "*.attn.pattern" -o patterns.safetensors
+    """
+    from gptcli.analysis.activations import activations, matching_names
+    from gptcli.analysis.trace import trace
+    from gptcli.checkpoint.tensors import write_tensors
+    from gptcli.files import replacing
+    from gptcli.views.trace import TraceView
+
+    saving = out.format == ".safetensors"
+    if (activation and not saving) or (saving and source.lines):
+        raise UsageError(
+            "--activation saves one text's activations, and needs -o FILE.safetensors."
+        )
+    model = running.load(resident=source.lines)
+    if not (saving and out.output):
+        out.show(
+            (TraceView(trace(model, one, layer, position)) for one in source.texts(text)),
+            many=source.lines,
+        )
+        return
+    names = matching_names(model.config, activation or ["*"])
+    with replacing(out.output) as scratch:
+        write_tensors(scratch, activations(model, model.read(next(source.texts(text))).ids, names))
+    terminal.say(f"Saved {len(names)} activations in {out.output}.")
+
+
+def lens_command(
+    source: Source,
+    running: Running,
+    out: Output,
+    text: TextArgument = None,
+    position: Position = None,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TOKEN", help="The token to rank at each layer. [default: the final answer]"
+        ),
+    ] = None,
+    top: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Candidates to keep for each layer.")
+    ] = 5,
+) -> None:
+    """Show what each layer would predict.
+
+    \b
+    Examples:
+      gpt inspect lens "il gatto mangia il"
+      gpt inspect lens -m gpt2 "The Eiffel Tower is in the city of" --target Paris
+    """
+    from gptcli.analysis.lens import lens
+    from gptcli.views.lens import LensView
+
+    model = running.load(resident=source.lines)
+    out.show(
+        (LensView(lens(model, one, position, target, top)) for one in source.texts(text)),
+        many=source.lines,
+    )

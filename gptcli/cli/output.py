@@ -1,0 +1,60 @@
+"""Where a command's result goes: the terminal, a pipe, or a file."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gptcli.cli import terminal
+from gptcli.errors import UsageError
+
+if TYPE_CHECKING:
+    from gptcli.views.view import View
+
+
+@dataclass
+class Output:
+    json: Annotated[bool, typer.Option("--json", help="Print the data as JSON.")] = False
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Save as .json, .csv, .npy, .svg or .html."
+        ),
+    ] = None
+
+    @property
+    def format(self) -> str:
+        """A file's extension, or "" for text on stdout."""
+        return self.output.suffix.lower() if self.output else ".json" if self.json else ""
+
+    def show(self, views: "Iterable[View]", *, many: bool = False) -> None:
+        """`views` may be lazy: the destination is checked before any of them is computed."""
+        from gptcli.views.formats import json_parts
+
+        if self.output:
+            self._save(self.output, views, many)
+            return
+        for view in views:
+            if self.json:
+                sys.stdout.writelines(json_parts(view.data()))
+                sys.stdout.write("\n")
+            elif terminal.is_rich():
+                terminal.draw(view.draw(terminal.console().width))
+            else:
+                sys.stdout.writelines(f"{line}\n" for line in view.plain())
+            sys.stdout.flush()
+
+    def _save(self, path: Path, views: "Iterable[View]", many: bool) -> None:
+        from gptcli.files import replacing
+        from gptcli.views.formats import PICTURES, WRITERS
+
+        if self.format not in WRITERS:
+            raise UsageError(f"The name after -o must end in one of {', '.join(WRITERS)}.")
+        if many and self.format in PICTURES:
+            raise UsageError("A picture shows one result. For many, save as .json or .csv.")
+        with replacing(path) as scratch:
+            WRITERS[self.format](scratch, views, many)
+        terminal.say(f"Saved {path}.")

@@ -1,0 +1,109 @@
+"""The standard streams: results go to stdout; notes, progress and errors to stderr."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from gptcli.errors import Note
+from gptcli.views.escaping import visible
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+    from rich.progress import Progress
+
+_quiet = False
+
+
+def start() -> None:
+    """Set the streams up, and turn the library's notes into lines on stderr, each said once."""
+    global _quiet
+    _quiet = False
+    console.cache_clear()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and stream.isatty():
+            stream.reconfigure(errors="replace")
+        elif isinstance(stream, io.TextIOWrapper):  # what `gpt` writes to a pipe, it can read
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+    said: set[str] = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            say(str(message))
+
+    warnings.simplefilter("always", Note)
+    warnings.showwarning = show
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+
+
+def silence() -> None:
+    global _quiet
+    _quiet = True
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+
+
+def is_rich() -> bool:
+    """Whether stdout gets drawings, and not plain text."""
+    return sys.stdout.isatty() or os.environ.get("FORCE_COLOR", "0") not in ("", "0")
+
+
+@cache
+def console(stderr: bool = False) -> "Console":
+    from gptcli.views.pages import literal_console
+
+    return literal_console(file=sys.stderr if stderr else sys.stdout)
+
+
+def draw(drawing: "Iterable[RenderableType]") -> None:
+    with console().capture() as captured:
+        for part in drawing:
+            console().print(part)
+    sys.stdout.write(captured.get())
+
+
+def say(message: str) -> None:
+    if not _quiet:
+        _to_stderr(message, "2")
+
+
+@contextmanager
+def notes_held() -> Iterator[None]:
+    """Say notes after the block, so that they do not land in the middle of streamed text."""
+    with warnings.catch_warnings(record=True) as held:
+        yield
+    for each in held:
+        warnings.warn(each.message, stacklevel=1)
+
+
+def error(message: str) -> None:
+    _to_stderr(f"Error: {message}", "31")
+
+
+def _to_stderr(message: str, colour: str) -> None:
+    text = visible(message)
+    if sys.stderr.isatty() and not os.environ.get("NO_COLOR"):
+        text = f"\x1b[{colour}m{text}\x1b[0m"
+    print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(layout: str) -> "Iterator[Progress]":
+    """A bar that leaves no trace. `layout` is a format string over rich's `task`."""
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = BarColumn(None), TextColumn(layout, markup=False), TimeRemainingColumn(compact=True)
+    hidden = _quiet or not sys.stderr.isatty()
+    with Progress(
+        *columns,
+        console=console(True),
+        transient=True,
+        disable=hidden,
+        redirect_stdout=False,
+        refresh_per_second=4,
+    ) as bar:
+        yield bar

@@ -1,0 +1,117 @@
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gptcli.cli import terminal
+from gptcli.cli.models import Reading
+from gptcli.cli.output import Output
+from gptcli.cli.source import Source, TextArgument
+from gptcli.errors import NEEDS_TEXT, UsageError
+
+if TYPE_CHECKING:
+    from gptcli.text.tokenizer import Tokenizer
+
+
+def tokenize_command(
+    source: Source,
+    reading: Reading,
+    out: Output,
+    text: TextArgument = None,
+    decode: Annotated[bool, typer.Option("--decode", help="Turn ids back into text.")] = False,
+    count: Annotated[bool, typer.Option("--count", help="Only count the tokens.")] = False,
+    steps: Annotated[
+        bool, typer.Option("--steps", help="Show the BPE merges that build each word.")
+    ] = False,
+) -> None:
+    """Cut text into tokens. Several -m compare tokenizers.
+
+    \b
+    Examples:
+      gpt tokenize "sono andato a pesca"
+      gpt tokenize --steps "massimale"
+      echo "il gatto" | gpt tokenize | gpt tokenize --decode
+    """
+    from gptcli.analysis.fragmentation import cut
+    from gptcli.analysis.merges import merge_steps
+    from gptcli.views.tokens import CuttingsView, MergesView, TokensView, ValueView
+
+    tokenizers = {name: reading.tokenizer(name) for name in reading.names()}
+    tokenizer, *others = tokenizers.values()
+    if decode + count + steps > 1 or (others and (decode or steps)):
+        raise UsageError(
+            "Choose one of --decode, --count and --steps; only --count takes several -m."
+        )
+
+    def chunks() -> Iterator[str]:
+        arriving = source.chunks(text)
+        if not (first := next(arriving, "")):
+            raise UsageError(NEEDS_TEXT)
+        return chain([first], arriving)
+
+    def texts() -> Iterable[str]:
+        return source.texts(text) if source.lines else [source.whole(text) or next(chunks())]
+
+    if decode:
+        _decode(
+            tokenizer, ([one] for one in texts()) if source.lines else [chunks()], out, source.lines
+        )
+    elif others:
+        out.show((CuttingsView(cut(tokenizers, one), count) for one in texts()), many=source.lines)
+    elif steps:
+        out.show(
+            (MergesView(tokenizer.split(t), merge_steps(tokenizer, t)) for t in texts()),
+            many=source.lines,
+        )
+    elif source.lines:
+        rows = (ids for group in source.groups(text) for ids in tokenizer.encode_many(group))
+        out.show(
+            (ValueView("count", len(ids)) if count else TokensView(ids, tokenizer) for ids in rows),
+            many=True,
+        )
+    else:
+        _encode(tokenizer, chunks(), out, count)
+
+
+def _encode(tokenizer: "Tokenizer", chunks: Iterable[str], out: Output, count: bool) -> None:
+    """Counts, and ids for a pipe, stream in flat memory."""
+    from gptcli.text.bulk import BulkEncoder
+    from gptcli.views.tokens import TokensView, ValueView
+
+    if count:
+        out.show(
+            [ValueView("count", sum(map(sum, BulkEncoder(tokenizer, len).encode_whole(chunks))))]
+        )
+    elif out.format or terminal.is_rich():
+        parts = chain.from_iterable(BulkEncoder(tokenizer, list).encode_whole(chunks))
+        out.show([TokensView(list(chain.from_iterable(parts)), tokenizer)])
+    else:
+        skip = 1  # the space before the first id
+        for spelled in BulkEncoder(
+            tokenizer, lambda ids: " %d" * len(ids) % tuple(ids)
+        ).encode_whole(chunks):
+            if joined := "".join(spelled):
+                sys.stdout.write(joined[skip:])
+                skip = 0
+        sys.stdout.write("\n")
+
+
+def _decode(
+    tokenizer: "Tokenizer", inputs: Iterable[Iterable[str]], out: Output, many: bool
+) -> None:
+    from gptcli.text.stream import decode_numbers
+    from gptcli.views.escaping import prose
+    from gptcli.views.tokens import ValueView
+
+    texts = (decode_numbers(tokenizer, chunks) for chunks in inputs)
+    if out.format:
+        out.show((ValueView("text", "".join(pieces)) for pieces in texts), many=many)
+        return
+    for pieces in texts:
+        piece = ""
+        for piece in filter(None, pieces):
+            sys.stdout.write(prose(piece) if sys.stdout.isatty() else piece)
+        if many or (sys.stdout.isatty() and not piece.endswith("\n")):
+            sys.stdout.write("\n")

@@ -1,0 +1,1 @@
+"""Results in, pictures out. Nothing here runs a model."""

@@ -1,0 +1,107 @@
+"""Writing views as JSON, CSV, NPY, SVG and HTML. Each takes results as they come."""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import is_dataclass
+from pathlib import Path
+from typing import Any
+
+from gptcli.errors import GptError, UsageError
+from gptcli.views.escaping import spreadsheet_cell
+from gptcli.views.pages import PICTURE_WIDTH, render, terminal_svg
+from gptcli.views.view import View, fields_of
+
+_RAW_CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")  # legal in JSON
+
+
+def json_parts(value: Any) -> Iterator[str]:
+    """JSON in pieces, so that a large array never has to become one string."""
+    if isinstance(value, dict):
+        yield "{"
+        for index, (key, item) in enumerate(value.items()):
+            yield f"{', ' if index else ''}{json.dumps(key)}: "
+            yield from json_parts(item)
+        yield "}"
+    elif getattr(value, "ndim", 0) > 1 and value.size > 10_000:
+        for index, item in enumerate(value):
+            yield ", " if index else "["
+            yield from json_parts(item)
+        yield "]"
+    else:
+        try:
+            text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain)
+        except ValueError:
+            raise GptError(
+                "The result is not a number: the model's weights or edits are broken."
+            ) from None
+        yield _RAW_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def _plain(value: Any) -> Any:
+    return fields_of(value) if is_dataclass(value) else value.tolist()
+
+
+def _json(path: Path, views: Iterable[View], many: bool) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for view in views:
+            file.writelines(json_parts(view.data()))
+            file.write("\n")
+
+
+def _csv(path: Path, views: Iterable[View], many: bool) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer, header = csv.writer(file), None
+        for index, view in enumerate(views):
+            if header != (header := view.header()):
+                writer.writerow(map(spreadsheet_cell, ["input"] * many + list(header)))
+            writer.writerows(
+                map(spreadsheet_cell, [index] * many + list(row)) for row in view.rows()
+            )
+
+
+def _npy(path: Path, views: Iterable[View], many: bool) -> None:
+    import numpy as np
+
+    with path.open("wb") as file:
+        header: dict[str, Any] = {}
+        for count, view in enumerate(views, 1):
+            if (array := view.array()) is None:
+                raise UsageError("This result is not one array. Save it as .json or .csv.")
+            if not header:
+                header, shape = np.lib.format.header_data_from_array_1_0(array), array.shape
+                header |= {"fortran_order": False, "shape": (1,) * many + shape}
+                np.lib.format.write_array_header_1_0(file, header)
+            elif array.shape != shape:
+                raise UsageError("These results differ in shape, so they make no array. Use .json.")
+            file.write(array.tobytes())
+            header["shape"] = (count,) * many + shape
+        file.seek(0)  # NumPy leaves room in the header for the first axis to grow
+        np.lib.format.write_array_header_1_0(file, header)
+
+
+def _picture(view: View) -> str:
+    return view.svg() or terminal_svg(view.draw(PICTURE_WIDTH))
+
+
+def _svg(path: Path, views: Iterable[View], many: bool) -> None:
+    (view,) = views
+    path.write_text(_picture(view), encoding="utf-8")
+
+
+def _html(path: Path, views: Iterable[View], many: bool) -> None:
+    (view,) = views
+    path.write_text(view.html() or render("picture.html", picture=_picture(view)), encoding="utf-8")
+
+
+# The flag says that there is a view for each of many inputs.
+WRITERS: dict[str, Callable[[Path, Iterable[View], bool], None]] = {
+    ".json": _json,
+    ".jsonl": _json,
+    ".csv": _csv,
+    ".npy": _npy,
+    ".svg": _svg,
+    ".html": _html,
+}
+PICTURES = (".svg", ".html")

@@ -1,0 +1,93 @@
+"""Position vectors, and how alike they are."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from gptcli.analysis.attention import run_starts
+from gptcli.analysis.positions import PositionCode
+from gptcli.model.arrays import Array
+from gptcli.views.style import GREY, caption, line, shades, table, title
+from gptcli.views.view import Drawing, Row, View
+
+_ROWS = 16
+_STORIES = {
+    "learned": "Training set these numbers. Near positions play similar parts in a text, so they tend to end up with similar vectors.",
+    "sinusoidal": "Each pair of dimensions is a sine and a cosine, fast on the left and slow on the right. One step moves only the fast ones, so near positions are alike.",
+    "rope": "Each pair of a head's dimensions turns like a clock hand, fast on the left and slow on the right; shown are each angle's cosine and sine. Nothing is added to the token: q and k are turned.",
+}
+
+
+@dataclass
+class PositionsView(View):
+    result: PositionCode
+
+    def data(self) -> Mapping[str, Any]:
+        code = self.result
+        return {"kind": code.kind, "encoding": code.encoding, "shifts": code.shifts}
+
+    def array(self) -> Array:
+        return self.result.encoding
+
+    def header(self) -> Sequence[str]:
+        return ["position", *map(str, range(self.result.encoding.shape[1]))]
+
+    def rows(self) -> Iterable[Row]:
+        return ([position, *row.tolist()] for position, row in enumerate(self.result.encoding))
+
+    def draw(self, width: int) -> Drawing:
+        code = self.result
+        count, dimensions = code.encoding.shape
+        # Waves are shown a step at a time; learned vectors change slowly, so over the whole range.
+        spread = run_starts(count, min(count, _ROWS))
+        rows = spread if code.kind == "learned" else np.arange(len(spread))
+        columns = min(dimensions, max(width - 6, 2))
+        pairs = 2 * run_starts(dimensions // 2, columns // 2)
+        picked = (
+            np.stack([pairs, pairs + 1], axis=1).ravel()
+            if columns < dimensions
+            else np.arange(columns)
+        )
+        values = code.encoding[rows][:, picked]
+        scale = max(float(np.quantile(np.abs(values), 0.95)), 1e-9)
+
+        yield title(
+            f"{code.kind.replace('rope', 'rotary').capitalize()} positions: {count:,} vectors of {dimensions} numbers"
+        )
+        yield from (caption(_STORIES[code.kind]), "")
+        for position, row in zip(rows, (values / scale).tolist(), strict=True):
+            yield line(
+                (f"{position:>5} ", GREY), shades(row, max(min((width - 6) // columns, 3), 1))
+            )
+        yield caption(
+            f"Positions down, {len(picked)} dimensions across. ░▒▓█ positive, ╌─━ negative."
+        )
+
+        yield from ("", title("Cosine between each two positions"))
+        cell = max(min((width - 6) // len(spread), 4), 1)
+        step = 2 if cell > 2 else 4
+        yield line((" " * 6 + "".join(f"{p:<{step * cell}}" for p in spread[::step]), GREY))
+        for position, row in zip(spread, code.similarity(spread).tolist(), strict=True):
+            yield line((f"{position:>5} ", GREY), shades(row, cell))
+        gaps = [gap for gap in (1, 2, 5, 10, 50, 200) if count // 2 + gap < count]
+        near = code.similarity(count // 2 + np.array([0, *gaps]))[0, 1:]
+        if gaps:
+            yield caption(
+                f"From position {count // 2}: "
+                + ", ".join(f"+{g}\xa0{x:.2f}" for g, x in zip(gaps, near, strict=True))
+            )
+
+        if code.shifts:
+            yield from ("", title("RoPE sees only distance: one q and one k, moved along together"))
+            groups = [
+                (gap, list(shifts))
+                for gap, shifts in groupby(code.shifts, lambda s: s.query_position - s.key_position)
+            ]
+            yield table(
+                (">distance", *(f">k at {shift.key_position}" for shift in groups[0][1])),
+                ([str(gap), *(f"{shift.score:.3f}" for shift in shifts)] for gap, shifts in groups),
+            )
+            yield caption("Moving both turns both by the same angle, which leaves q·k as it was.")

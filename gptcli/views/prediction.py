@@ -1,0 +1,103 @@
+"""The table of next tokens."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.text import Text
+
+from gptcli.analysis.prediction import Candidate, Odds, Prediction
+from gptcli.views.escaping import Token
+from gptcli.views.style import (
+    GREY,
+    SERIES,
+    bar,
+    caption,
+    counted,
+    fitted,
+    line,
+    percent,
+    title,
+    widest,
+)
+from gptcli.views.view import Drawing, Row, View, fields_of
+
+
+@dataclass
+class PredictionView(View):
+    result: Prediction
+
+    def data(self) -> Mapping[str, Any]:
+        """The first temperature's table stands at the top level."""
+        tokens, tables = self.result.tokens, self.result.tables
+        return {
+            "text": tokens.text,
+            "tokens": tokens.labels,
+            "ids": tokens.ids,
+            **fields_of(tables[0]),
+            "temperatures": tables,
+        }
+
+    def header(self) -> Sequence[str]:
+        tables = self.result.tables
+        named = [f"probability_at_{odds.temperature:g}" for odds in tables]
+        return ["token", "id", "logit", *(named if len(tables) > 1 else ["probability"])]
+
+    def rows(self) -> Iterable[Row]:
+        for row, each in enumerate(self.result.candidates):
+            yield (
+                Token(each.token),
+                each.id,
+                each.logit,
+                *(t.candidates[row].probability for t in self.result.tables),
+            )
+
+    def draw(self, width: int) -> Drawing:
+        text, tables = self.result.tokens.text, self.result.tables
+        yield title(f"What follows “{'…' + text[-50:] if len(text) > 50 else text}”")
+        yield ""
+        yield from draw_odds(tables, width)
+        yield ""
+        for odds in tables:
+            rest = 1 - sum(each.probability for each in odds.candidates)
+            facts = [
+                f"the other tokens share {percent(rest if rest > 1e-9 else 0)}",
+                f"entropy {odds.entropy_bits:.1f} bits",
+            ]
+            yield caption(f"At temperature {odds.temperature:g}: {'; '.join(facts)}.")
+            for cut in odds.removed:
+                yield caption(
+                    f"  {cut.filter} removed {counted(cut.tokens, 'token')}, which held {percent(cut.probability)}."
+                )
+
+
+def draw_odds(tables: Sequence[Odds], width: int) -> Drawing:
+    """A header, then one row for each candidate. All bars share one scale."""
+    candidates = tables[0].candidates
+    label = max(widest((Token(each.token) for each in candidates), min(18, width // 3)), 5)
+    logit = 8 if width - label > 10 + 14 * len(tables) else 0
+    column = max((width - label - logit) // len(tables), 7)
+    tallest = max(each.probability for odds in tables for each in odds.candidates)
+
+    def cell(each: Candidate, colour: str) -> Text:
+        if each.removed_by:
+            return line((f"{each.removed_by:>7}".ljust(column), GREY))
+        drawn = bar(each.probability / tallest, column - 8, colour) if column > 8 else ""
+        text = line(f"{percent(each.probability):>7} ", drawn)
+        text.truncate(column, pad=True)
+        return text
+
+    names = (
+        fitted(f"  {'temperature ' if column > 18 else 'T='}{t.temperature:g}", column)
+        for t in tables
+    )
+    yield line(("token".ljust(label) + "   logit"[:logit] + "".join(names), GREY))
+    for row, each in enumerate(candidates):
+        yield line(
+            (
+                fitted(Token(each.token), label),
+                GREY if all(t.candidates[row].removed_by for t in tables) else "",
+            ),
+            (f"{each.logit:8.2f}"[:logit], GREY),
+            *(cell(t.candidates[row], SERIES[i % len(SERIES)]) for i, t in enumerate(tables)),
+        )

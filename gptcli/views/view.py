@@ -1,0 +1,67 @@
+"""What every view offers: a picture, a table and data, all of one result."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from rich.console import RenderableType
+
+from gptcli.views.escaping import Token, token_text, visible
+
+if TYPE_CHECKING:
+    from gptcli.model.arrays import Array
+
+Row: TypeAlias = Sequence[object]
+Drawing: TypeAlias = Iterator[RenderableType]
+
+
+class View(ABC):
+    @abstractmethod
+    def data(self) -> Mapping[str, Any]:
+        """For JSON. It may hold dataclasses and arrays."""
+
+    @abstractmethod
+    def draw(self, width: int) -> Drawing:
+        """For a terminal of this width."""
+
+    @abstractmethod
+    def header(self) -> Sequence[str]:
+        """The names of the columns of `rows`."""
+
+    @abstractmethod
+    def rows(self) -> Iterable[Row]:
+        """For CSV, and for a pipe."""
+
+    def plain(self) -> Iterable[str]:
+        """Lines for a pipe: the rows, with tabs between the cells."""
+        return map(plain_row, self.rows())
+
+    def array(self) -> "Array | None":
+        """For .npy, where the result is one array."""
+        return None
+
+    def svg(self) -> str | None:
+        """A picture of its own. Without one, the terminal drawing is used."""
+        return None
+
+    def html(self) -> str | None:
+        """A page of its own. Without one, the page shows the SVG."""
+        return None
+
+
+def plain_row(row: Row) -> str:
+    return "\t".join(map(_plain_cell, row))
+
+
+def _plain_cell(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.6g}"
+    if isinstance(cell, Token):
+        return token_text(cell)
+    return "-" if cell is None else visible(str(cell))
+
+
+def fields_of(result: Any) -> dict[str, Any]:
+    """A dataclass as a dict, without the deep copy that `asdict` makes."""
+    return {spec.name: getattr(result, spec.name) for spec in fields(result)}
