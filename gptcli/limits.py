@@ -1,4 +1,4 @@
-"""Refusing work that cannot fit in memory before it starts. See docs/limits.md."""
+"""Memory: refusing work that cannot fit before it starts. See docs/limits.md."""
 
 import sys
 from pathlib import Path
@@ -27,6 +27,17 @@ def require_memory(size: float, job: str, advice: str) -> None:
             f"{job} needs about {format_bytes(size)} of memory, "
             f"and there is {format_bytes(limit)}. {advice}"
         )
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each freed array back to the system, only to ask for it again."""
+    import ctypes
+
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        libc.mallopt(trim_threshold, 2**28)
+        libc.mallopt(top_pad, 2**26)
+        libc.mallopt(mmap_threshold, 2**25)
 
 
 def format_bytes(size: float) -> str:

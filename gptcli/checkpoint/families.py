@@ -72,7 +72,7 @@ LLAMA = Family(
     only={"rope_interleaved": False},
 )
 
-# Llama with an ungated ReLU² MLP. `gpt train` builds this by default.
+# Llama with an ungated ReLU² MLP.
 ARCEE = replace(
     LLAMA,
     model_type="arcee",

@@ -13,6 +13,7 @@ from gptcli.checkpoint.tensors import open_checkpoint
 from gptcli.checkpoint.vocabulary import read_tokenizer
 from gptcli.checkpoint.weights import StoredWeights
 from gptcli.errors import NEEDS_TEXT, GptError, UsageError, note
+from gptcli.limits import keep_freed_memory
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.config import Config
 from gptcli.model.residency import resident
@@ -95,6 +96,7 @@ class Model:
 
 
 def load_model(name: str) -> Model:
+    keep_freed_memory()
     folder = locate(name)
     transformer, tokenizer = open_transformer(folder), read_tokenizer(folder)
     if tokenizer.vocab_size > transformer.config.vocab_size:

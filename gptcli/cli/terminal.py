@@ -66,9 +66,9 @@ def draw(drawing: "Iterable[RenderableType]") -> None:
     sys.stdout.write(captured.get())
 
 
-def say(message: str) -> None:
-    if not _quiet:
-        _to_stderr(message, "2")
+def say(message: str, *, always: bool = False) -> None:
+    if always or not _quiet:
+        _to_stderr(message, "dim")
 
 
 @contextmanager
@@ -81,14 +81,14 @@ def notes_held() -> Iterator[None]:
 
 
 def error(message: str) -> None:
-    _to_stderr(f"Error: {message}", "31")
+    _to_stderr(f"Error: {message}", "red")
 
 
-def _to_stderr(message: str, colour: str) -> None:
-    text = visible(message)
-    if sys.stderr.isatty() and not os.environ.get("NO_COLOR"):
-        text = f"\x1b[{colour}m{text}\x1b[0m"
-    print(text, file=sys.stderr, flush=True)
+def _to_stderr(message: str, style: str) -> None:
+    if sys.stderr.isatty():  # rich wraps at words, and keeps clear of a progress bar
+        console(True).print(visible(message), style=style)
+    else:
+        print(visible(message), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -104,6 +104,7 @@ def progress(layout: str) -> "Iterator[Progress]":
         transient=True,
         disable=hidden,
         redirect_stdout=False,
+        redirect_stderr=False,
         refresh_per_second=4,
     ) as bar:
         yield bar

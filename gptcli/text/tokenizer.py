@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +29,7 @@ class Tokenizer:
         backend.no_padding()
         self.backend, self.settings = backend, settings
         self.bos = self.allow_special = False
+        self._rare_words_allowed = False
         self._added = backend.get_added_tokens_decoder()
         self.specials: dict[str, int] = {t.content: i for i, t in self._added.items() if t.special}
         self.byte_level = isinstance(backend.decoder, decoders.ByteLevel)
@@ -146,6 +148,15 @@ class Tokenizer:
 
     # What a tokenizer cannot represent is named, never dropped in silence.
 
+    @contextmanager
+    def rare_words_allowed(self) -> Iterator[None]:
+        """For a corpus, whose rarest words were knowingly left out of a vocabulary of words."""
+        self._rare_words_allowed = True
+        try:
+            yield
+        finally:
+            self._rare_words_allowed = False
+
     @cached_property
     def _lossy(self) -> bool:
         return bool(self._missing_bytes) or not self.byte_level
@@ -166,22 +177,22 @@ class Tokenizer:
         if self.byte_level:
             if self._missing_bytes and (lost := self._missing_bytes.search(text.encode())):
                 note(f"This tokenizer has no token for the byte 0x{lost[0].hex()}, and drops it.")
-        elif self._unknown_id in ids:
+        elif self._unknown_id in ids and not self._rare_words_allowed:
             encoding = self.backend.encode(text, add_special_tokens=False)
             spans = zip(encoding.ids, encoding.offsets, strict=True)
             unknown = dict.fromkeys(
                 text[a:b] for token, (a, b) in spans if token == self._unknown_id
             )
-            self.report_unknown([piece for piece in unknown if piece not in self.specials])
+            self._report_unknown([piece for piece in unknown if piece not in self.specials])
         elif self._unknown_id is None and isinstance(self.backend.model, models.BPE):
             plain = self.backend.normalizer.normalize_str(text) if self.backend.normalizer else text
             if self.allow_special:
                 plain = re.sub("|".join(map(re.escape, self.specials)), "", plain)
-            self.report_unknown(
+            self._report_unknown(
                 [c for c in sorted({*plain}) if self.backend.token_to_id(c) is None]
             )
 
-    def report_unknown(self, pieces: list[str]) -> None:
+    def _report_unknown(self, pieces: list[str]) -> None:
         if not pieces:
             return
         listed = ", ".join(map(repr, pieces[:8])) + (", …" if len(pieces) > 8 else "")

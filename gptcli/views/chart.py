@@ -32,6 +32,7 @@ class Label:
     text: str
     point: Point
     group: int = 0
+    trail: Sequence[Point] = ()  # where it came from
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Chart:
     series: Sequence[Series] = ()
     labels: Sequence[Label] = ()
     log_x: bool = False
-    y_top: float | None = None  # higher points are drawn at the edge
+    frame: Sequence[Point] = ()  # more points that the axes must cover
 
     def draw(self, width: int, height: int = 10) -> Drawing:
         (left, right), (bottom, top) = self._bounds
@@ -99,6 +100,11 @@ class Chart:
                 (visible(s.name), [pixels(p) for p in s.points], s.marked, group_colour(i))
                 for i, s in enumerate(self.series)
             ],
+            trails=[
+                ([pixels(p) for p in each.trail], group_colour(each.group))
+                for each in self.labels
+                if each.trail
+            ],
             labels=_spread(
                 [
                     (visible(each.text), pixels(each.point), group_colour(each.group))
@@ -110,8 +116,9 @@ class Chart:
     @cached_property
     def _bounds(self) -> tuple[Point, Point]:
         points = [p for s in self.series for p in s.points] + [each.point for each in self.labels]
+        points += self.frame
         xs, ys = [self._x(x) for x, _ in points] or [0], [y for _, y in points] or [0]
-        return (min(xs), max(xs)), (min(ys), min(max(ys), self.y_top or math.inf))
+        return (min(xs), max(xs)), (min(ys), max(ys))
 
     def _x(self, x: float) -> float:
         return math.log2(x) if self.log_x else x
@@ -120,7 +127,7 @@ class Chart:
         """From 0 to 1 on each axis."""
         (left, right), (bottom, top) = self._bounds
         x = (self._x(point[0]) - left) / (right - left) if right > left else 0.5
-        return x, min((point[1] - bottom) / (top - bottom), 1) if top > bottom else 0.5
+        return x, (point[1] - bottom) / (top - bottom) if top > bottom else 0.5
 
 
 class _Canvas:

@@ -1,14 +1,15 @@
 """Words on a map."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from rich.text import Text
 
 from gptcli.analysis.word_map import WordMap
 from gptcli.model.arrays import Array
-from gptcli.views.chart import Chart, Label, group_colour, group_mark
+from gptcli.views.chart import Chart, Label, Point, group_colour, group_mark
 from gptcli.views.embedding import pieces_note
 from gptcli.views.escaping import visible
 from gptcli.views.pages import render
@@ -72,7 +73,7 @@ class WordMapView(View):
         )
         return render("cloud.html", points=points, summary=summary)
 
-    def chart(self, heading: str = "") -> Chart:
+    def chart(self, frame: Sequence[Point] = ()) -> Chart:
         r = self.result
         x_name, y_name = (
             f"axis {axis}, {share:.0%} of the variance"
@@ -83,5 +84,52 @@ class WordMapView(View):
             for w, (x, y, _), c in zip(r.words, r.coordinates.tolist(), r.clusters, strict=True)
         ]
         return Chart(
-            heading or f"{len(r.words)} words, flattened by PCA", x_name, y_name, labels=labels
+            f"{len(r.words)} words, flattened by PCA", x_name, y_name, labels=labels, frame=frame
         )
+
+
+@dataclass
+class DriftView(View):
+    """The same words at several steps of training, marked by the clusters in which they end."""
+
+    maps: dict[int, WordMap]
+    metrics: Sequence[object]
+
+    def data(self) -> Mapping[str, Any]:
+        frames = [{"step": step, **WordMapView(each).data()} for step, each in self.maps.items()]
+        return {"metrics": self.metrics, "frames": frames}
+
+    def header(self) -> Sequence[str]:
+        return "step", *_HEADER
+
+    def rows(self) -> Iterable[Row]:
+        return (
+            (step, *row) for step, each in self.maps.items() for row in WordMapView(each).rows()
+        )
+
+    def draw(self, width: int) -> Drawing:
+        steps, last = list(self.maps), self.maps[max(self.maps)]
+        for step in dict.fromkeys([steps[0], steps[min(1, len(steps) - 1)], steps[-1]]):
+            view = WordMapView(replace(self.maps[step], clusters=last.clusters))
+            yield title(
+                f"Step {step:,}: these two axes show {sum(view.result.shares[:2]):.0%} of the variance"
+            )
+            yield from view.chart(self._frame()).draw(width, 11)
+        yield caption(
+            "Each map has the axes and the scale of the last. Marks show the final clusters."
+        )
+        yield from pieces_note(last.pieces)
+
+    def svg(self) -> str:
+        last = self.maps[max(self.maps)]
+        paths = np.stack([each.coordinates[:, :2] for each in self.maps.values()], axis=1).tolist()
+        chart = WordMapView(last).chart(self._frame())
+        trails = [
+            replace(label, trail=path) for label, path in zip(chart.labels, paths, strict=True)
+        ]
+        return replace(
+            chart, title=f"Embeddings drifting over {max(self.maps):,} steps", labels=trails
+        ).svg()
+
+    def _frame(self) -> list[Point]:
+        return [(x, y) for each in self.maps.values() for x, y, _ in each.coordinates.tolist()]

@@ -1,0 +1,46 @@
+"""How did training go? Read from what a run left in its folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gptcli.analysis.neighbours import split_words, word_vectors
+from gptcli.analysis.word_map import WordMap, map_words, project
+from gptcli.checkpoint.folder import Folder
+from gptcli.checkpoint.tensors import open_tensors
+from gptcli.checkpoint.vocabulary import read_tokenizer
+from gptcli.errors import GptError
+from gptcli.training import record
+from gptcli.training.settings import read_settings
+
+
+@dataclass(frozen=True)
+class History:
+    model: str
+    settings: dict[str, Any]
+    metrics: list[record.Metric]
+
+
+def history(name: str, folder: Folder) -> History:
+    metrics = record.read_metrics(folder)
+    return History(name, read_settings(folder.file(record.SETTINGS)).given(), metrics)
+
+
+def drift(folder: Folder, words: Sequence[str], axes: Sequence[int]) -> dict[int, WordMap]:
+    """The words' embeddings at several steps, all on the axes of the last."""
+    snapshots = open_tensors(folder.checked(record.HISTORY))
+    if not snapshots or not all(step.isdigit() for step in snapshots):
+        raise GptError(
+            "This model's embedding table is too large for copies to be kept during training. "
+            "Compare `gpt embed --map` on it and on its source."
+        )
+    tokenizer, words = read_tokenizer(folder), map_words(words)
+    spellings, pieces = list(map(tokenizer.encode_word, words)), split_words(tokenizer, words)
+    vectors = {
+        int(s): word_vectors(snapshots[s].array(), spellings) for s in sorted(snapshots, key=int)
+    }
+    last = vectors[max(vectors)]
+    return {
+        step: project(words, each, last, axes, "rows of the embedding table", pieces)
+        for step, each in vectors.items()
+    }

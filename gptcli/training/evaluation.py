@@ -1,0 +1,105 @@
+"""Watching a run: the loss on held-out text, samples, and the best weights so far."""
+
+import math
+
+import numpy as np
+
+from gptcli.generation.generate import Settings, generate, prompt_of
+from gptcli.model.arrays import Array, Ids
+from gptcli.model.parameters import count_parameters
+from gptcli.model.scoring import losses
+from gptcli.threads import Team
+from gptcli.training import sizing
+from gptcli.training.loop import Tally
+from gptcli.training.plan import LARGE
+from gptcli.training.preparation import Prepared
+from gptcli.training.record import Metric
+
+_FEWEST_TOKENS = 2048
+_SNAPSHOTS, _LARGEST_SNAPSHOT = 5, 4_000_000  # of the embedding table; in numbers
+
+
+class Evaluator:
+    """Checks along the way use one fixed sample, sized to take a fiftieth of the run in all."""
+
+    def __init__(self, run: Prepared, workers: Team) -> None:
+        self._run, self._workers = run, workers
+        plan, self._data = run.plan, run.validation
+        a_token = sizing.work_a_token(plan.config, plan.length) / 3
+        allowed = max(0.02 * plan.work, 0.1) / a_token
+        self.checks = int(min(max(allowed / _FEWEST_TOKENS, 1), max(plan.work / 120, 10), 100))
+        self._sample = self._data.spread(max(allowed / self.checks, _FEWEST_TOKENS), plan.length)
+        self._final_tokens = min(max(0.08 * plan.work, 1.5) / a_token, self._data.tokens)
+        self.metrics: list[Metric] = []
+        self.best: dict[str, Array] = {}
+        self.snapshots: dict[str, Array] = {}  # the embedding table, by step
+
+    @property
+    def checked(self) -> list[Metric]:
+        return [metric for metric in self.metrics if metric.val_loss is not None]
+
+    @property
+    def best_metric(self) -> Metric:
+        return min(reversed(self.checked), key=lambda metric: metric.val_loss or 0)
+
+    @property
+    def final_share(self) -> float:
+        """How many checks' worth of time the final measurement takes."""
+        share = self._final_tokens / sum(len(row) - 1 for row in self._sample)
+        return share if share > 2 or self.covers_all else 0
+
+    @property
+    def covers_all(self) -> bool:
+        return self._final_tokens == self._data.tokens
+
+    def loss(self, rows: list[Ids] | None = None) -> float:
+        scored = losses(self._run.model.transformer, rows or self._sample, self._workers)
+        return float(np.concatenate(scored).mean(dtype=np.float64))
+
+    def bits_per_byte(self, loss: float) -> float:
+        return loss / math.log(2) * self._data.tokens / self._data.size
+
+    def check(self, tally: Tally, seconds: float, train_loss: float | None) -> bool:
+        """Measure the weights, and keep them if they are the best. False if they are broken."""
+        if not math.isfinite(loss := self.loss()):
+            return False
+        model, weights = self._run.model, self._run.model.transformer.weights
+        sample = self.write(12 if count_parameters(model.config) > LARGE else 32)
+        self.metrics.append(
+            Metric(
+                tally.steps,
+                tally.tokens,
+                seconds,
+                train_loss,
+                loss,
+                self.bits_per_byte(loss),
+                sample,
+            )
+        )
+        if self.best_metric is self.metrics[-1]:
+            for name, weight in weights.items():  # one at a time: a large model is not held thrice
+                self.best[name] = weight.copy()
+        if weights["embed.weight"].size <= _LARGEST_SNAPSHOT:
+            self.snapshots[str(tally.steps)] = weights["embed.weight"].astype(np.float16)
+            if len(steps := list(self.snapshots)) > _SNAPSHOTS:  # most happens early
+                del self.snapshots[
+                    min(steps[2:-1], key=lambda s: int(s) / int(steps[steps.index(s) - 1]))
+                ]
+        return True
+
+    def final_loss(self) -> float:
+        """Of the best weights, which become the model's. On all the held-out text, if time allows."""
+        for name, weight in self._run.model.transformer.weights.items():
+            weight[...] = self.best[name]
+        if not self.final_share:
+            return self.best_metric.val_loss or 0.0
+        return self.loss(self._data.spread(self._final_tokens, self._run.plan.length))
+
+    def write(self, tokens: int) -> str:
+        """A sample from an empty prompt: some text, or a few whole lines."""
+        model, lines = self._run.model, bool(self._data.lines)
+        settings = Settings(min(tokens, model.config.context), seed=self._run.plan.seed)
+        samples = generate(
+            model, [prompt_of(model, "")], settings, max(tokens // 12, 1) if lines else 1
+        )
+        return "\n".join(sample.text for sample in samples)

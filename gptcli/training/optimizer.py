@@ -1,0 +1,161 @@
+"""Turning gradients into changes of the weights: Muon for the blocks' matrices, Adam for the rest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gptcli.model.arrays import Array
+from gptcli.model.config import Config
+from gptcli.threads import Team
+
+_MOMENTUM = 0.92
+_BLOCK = 2**15  # numbers that Adam handles at a time, so that they stay in the processor's cache
+# Three odd polynomials a·s + b·s³ + c·s⁵. Each is the minimax fit to 1 on the range that the one
+# before leaves, starting from 0.02 to 1.
+_POLYNOMIALS = ((7.6346, -21.4634, 15.4601), (3.1834, -2.3403, 0.477), (2.1963, -1.5471, 0.3908))
+
+
+@dataclass(frozen=True)
+class Rates:
+    """The largest learning rate of each kind of weight."""
+
+    blocks: float
+    embedding: float
+    output: float
+    vectors: float  # gains and biases
+    betas: tuple[float, float] = (0.9, 0.99)
+    table_decay: bool = False  # decay the embedding and output tables too
+
+    def scaled_to(self, blocks: float) -> "Rates":
+        by = blocks / self.blocks
+        return replace(
+            self,
+            blocks=blocks,
+            embedding=self.embedding * by,
+            output=self.output * by,
+            vectors=self.vectors * by,
+        )
+
+
+class Optimizer:
+    """Changes `weights` in place. `state` is all that it remembers."""
+
+    def __init__(
+        self,
+        config: Config,
+        weights: Mapping[str, Array],
+        rates: Rates,
+        decay: float,
+        *,
+        muon: bool,
+    ) -> None:
+        self._config, self._weights, self._rates, self._decay = config, weights, rates, decay
+        self._by_muon = {name for name, w in weights.items() if muon and _in_block(name, w)}
+        self.state = {f"mean/{name}": np.zeros_like(w) for name, w in weights.items()}
+        self.state |= {
+            f"square/{n}": np.zeros_like(w) for n, w in weights.items() if n not in self._by_muon
+        }
+
+    def step(
+        self, shares: Sequence[Mapping[str, Array]], number: int, throttle: float, workers: Team
+    ) -> None:
+        """Step `number`, from 1. The gradient is the sum of `shares`, which are used up."""
+
+        @np.errstate(all="ignore")
+        def update(names: list[str]) -> None:
+            for name in names:
+                gradient = shares[0][name]
+                for share in shares[1:]:
+                    gradient += share[name]
+                rate, decay = self._rate_and_decay(name)
+                if decay:  # a pull towards zero, against learning the text by heart
+                    weight = self._weights[name]
+                    weight *= 1 - throttle * rate * decay
+                if name in self._by_muon:
+                    self._muon(name, gradient, throttle * rate)
+                else:
+                    self._adam(name, gradient, throttle * rate, number)
+
+        list(workers.map(update, self._divided(workers.size)))
+
+    def _muon(self, name: str, gradient: Array, rate: float) -> None:
+        """Momentum, with the step evened out so that rare directions count as much as common ones."""
+        weight, mean = self._weights[name], self.state[f"mean/{name}"]
+        mean *= _MOMENTUM
+        mean += gradient
+        gradient += _MOMENTUM * mean  # Nesterov's look ahead
+        config = self._config
+        stacked = (
+            3
+            if ".qkv." in name and config.heads == config.kv_heads
+            else 2
+            if ".up." in name and config.gated
+            else 1
+        )
+        matrices = gradient.reshape(stacked, -1, weight.shape[1])  # q, k and v each on their own
+        tallness = max(matrices.shape[1] / matrices.shape[2], 1) ** 0.5
+        weight -= orthogonalized(matrices, rate * tallness).reshape(weight.shape)
+
+    def _adam(self, name: str, gradient: Array, rate: float, number: int) -> None:
+        """Each number moves by its recent mean gradient, divided by that gradient's usual size."""
+        first, second = self._rates.betas
+        rate *= (1 - second**number) ** 0.5 / (1 - first**number)  # both averages start from zero
+        whole = (
+            self._weights[name],
+            gradient,
+            self.state[f"mean/{name}"],
+            self.state[f"square/{name}"],
+        )
+        for start in range(0, gradient.size, _BLOCK):
+            weight, now, mean, square = (x.reshape(-1)[start : start + _BLOCK] for x in whole)
+            mean += (1 - first) * (now - mean)
+            square += (1 - second) * (now * now - square)
+            weight -= rate * mean / (np.sqrt(square) + 1e-10)
+
+    def _rate_and_decay(self, name: str) -> tuple[float, float]:
+        rates = self._rates
+        if self._weights[name].ndim == 1:
+            return rates.vectors, 0.0
+        if name.startswith("blocks."):
+            return rates.blocks, self._decay
+        if name == "unembed.weight":
+            return rates.output, 4 * self._decay * rates.table_decay
+        return rates.embedding, 0.5 * self._decay * rates.table_decay
+
+    def _divided(self, parts: int) -> list[list[str]]:
+        """The weights in groups that take about equally long."""
+        work = {
+            n: w.size * (8 if n in self._by_muon else 1) + 5000 for n, w in self._weights.items()
+        }
+        groups: list[list[str]] = [[] for _ in range(parts)]
+        loads = [0] * parts
+        for name in sorted(work, key=lambda name: -work[name]):
+            groups[lightest := loads.index(min(loads))].append(name)
+            loads[lightest] += work[name]
+        return groups
+
+
+def orthogonalized(matrices: Array, size: float = 1.0) -> Array:
+    """The same matrices with their singular values all near `size` (Newton-Schulz iteration).
+
+    Each round multiplies X by a polynomial of X·Xᵀ. That small square is all that must be
+    carried along, so X itself is multiplied only once, at the end.
+    """
+    tall = matrices.shape[-2] > matrices.shape[-1]
+    gram = matrices.mT @ matrices if tall else matrices @ matrices.mT
+    bound = np.linalg.norm(gram, axis=(-2, -1), keepdims=True) + 1e-20
+    gram /= bound
+    identity, factor = np.eye(gram.shape[-1], dtype=gram.dtype), None
+    for number, (a, b, c) in enumerate(_POLYNOMIALS, 1):
+        step = a * identity + b * gram + c * (gram @ gram)
+        factor = step if factor is None else step @ factor
+        if number < len(_POLYNOMIALS):
+            gram = step @ gram @ step
+    factor = factor * (size / np.sqrt(bound))
+    evened: Array = matrices @ factor.mT if tall else factor @ matrices
+    return evened
+
+
+def _in_block(name: str, weight: Array) -> bool:
+    return name.startswith("blocks.") and weight.ndim == 2

@@ -1,0 +1,184 @@
+"""From what the user asked for to everything that a run needs to know."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gptcli.errors import UsageError, note
+from gptcli.limits import require_memory
+from gptcli.model.config import Config, head_width
+from gptcli.model.parameters import count_parameters
+from gptcli.model.scoring import backward_bytes
+from gptcli.threads import thread_count
+from gptcli.training import sizing
+from gptcli.training.dataset import Dataset
+from gptcli.training.optimizer import Rates
+from gptcli.training.presets import Recipe
+from gptcli.training.settings import OptimizerName, Settings
+
+MICRO_BATCH = 1100  # tokens that go through the model together
+LARGE = 20_000_000  # parameters
+_SHORT_ROWS = ((0.4, 32), (0.75, 64))  # (until this progress, tokens a row)
+_FULL_ROWS_EVERY = 6  # steps
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    length: int  # tokens a row
+    batch: int  # rows a step
+    tokens_a_step: float
+    steps: int  # an estimate, if the run follows the clock
+    optimizer: OptimizerName
+    rates: Rates
+    weight_decay: float
+    dropout: float
+    cooldown: float
+    warm_up: int
+    grows: bool
+    seed: int
+
+    def batch_shape(self, step: int, progress: float) -> tuple[int, int]:
+        """(rows, length). Early on, many short rows teach more than a few long ones, and cost less.
+
+        Full rows are mixed in from the start, so that a run stopped early can use its context.
+        """
+        if self.grows and step % _FULL_ROWS_EVERY:
+            for until, length in _SHORT_ROWS:
+                if progress < until and length < self.length:
+                    return self.batch * self.length // length, length
+        return self.batch, self.length
+
+    def throttle(self, step: int, progress: float) -> float:
+        """The share of the full learning rate: up, flat, then down to zero."""
+        return min((step + 1) / (self.warm_up + 1), (1 - progress) / self.cooldown, 1.0)
+
+    @property
+    def work(self) -> float:
+        return self.steps * self.tokens_a_step * sizing.work_a_token(self.config, self.length)
+
+    @property
+    def workers(self) -> int:
+        """A large model's products keep BLAS's own threads busy, and its gradient is held once."""
+        if count_parameters(self.config) > LARGE:
+            return 1
+        step_work = self.tokens_a_step * sizing.work_a_token(self.config, self.length)
+        return max(min(thread_count(), self.batch, int(step_work / 0.003), sizing.MOST_WORKERS), 1)
+
+
+def filled(settings: Settings, **defaults: Any) -> Settings:
+    """The settings, with these values where they have none."""
+    return replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})
+
+
+def choose_shape(settings: Settings, corpus_bytes: int, work: float) -> Settings:
+    """What must be settled before there is a tokenizer."""
+    layers, width, heads = sizing.shape_for(work, corpus_bytes)
+    if settings.width:  # heads of about 32, and even, as RoPE needs
+        fitting = [n for n in range(1, settings.width) if settings.width % (2 * n) == 0]
+        heads = min(fitting, key=lambda n: abs((settings.width or 0) / n - 28), default=1)
+    elif settings.heads:
+        width = math.ceil(width / (2 * settings.heads)) * 2 * settings.heads
+    settings = filled(settings, layers=layers, width=width, heads=heads, tokenizer="bpe")
+    assert settings.width and settings.layers and settings.heads
+    head_width(settings.width, settings.heads)
+    usual = {
+        "bpe": sizing.vocabulary_for(settings.width, settings.layers, corpus_bytes),
+        "word": 8192,
+    }
+    if settings.vocab_size and settings.tokenizer not in usual:
+        raise UsageError(
+            "--vocab-size goes with --tokenizer bpe or word; the others have their own."
+        )
+    return filled(settings, vocab_size=usual.get(settings.tokenizer or ""))
+
+
+def choose_context(settings: Settings, data: Dataset, work: float, source: Config | None) -> int:
+    if source and (settings.context or 0) > source.context:
+        raise UsageError(
+            f"--context must be at most {source.context:,}, that of the model being tuned."
+        )
+    if settings.context:
+        if data.lines or settings.context <= data.tokens:
+            return settings.context
+        note(f"The training text has only {data.tokens:,} tokens, so the context shrinks to fit.")
+    if data.lines:
+        usual = min(-(-data.longest // 8) * 8, 256)
+    else:
+        usual = 128 if source or 8 <= work < 70 else 64 if work < 8 else 256
+        usual = min(usual, 2 ** int(math.log2(max(data.tokens / 8, 1))))
+    return min(usual, source.context) if source else usual
+
+
+def architecture(settings: Settings, recipe: Recipe, vocab_size: int) -> Config:
+    assert settings.width and settings.heads and settings.layers and settings.context
+    width, heads = settings.width, settings.heads
+    features = {
+        **recipe.features,
+        **({"positions": settings.positions} if settings.positions else {}),
+    }
+    if features.get("positions") == "sinusoidal" and recipe.spread:
+        features["embed_scale"] = 1 / recipe.spread / 2  # or the waves would drown the tokens
+    sizes = (vocab_size, settings.context, settings.layers, width, heads, heads)
+    return Config(*sizes, head_width(width, heads), recipe.mlp_ratio * width, **features)
+
+
+def make_plan(
+    settings: Settings, recipe: Recipe, config: Config, data: Dataset, work: float
+) -> Plan:
+    """Batch, steps, rates and regularisation. A value that the user gave is kept."""
+    assert settings.context and settings.seed is not None
+    length = settings.context
+    row = min(data.tokens / data.lines, length) if data.lines else length
+    grows = settings.preset == "default" and config.positions == "rope" and not data.lines
+    tokens = work / sizing.work_a_token(config, min(int(row), 96) if grows else int(row))
+
+    # More work goes both into more steps and into larger ones.
+    usual_step = 512 if count_parameters(config) > LARGE else min(max(tokens**0.5, 512), 16384)
+    batch = settings.batch or 2 * max(round(usual_step / row / 2), 1)
+    steps = settings.steps or max(round(tokens / (batch * row)), 20)
+    passes = steps * batch * row / data.tokens
+
+    optimizer = settings.optimizer or "muon"
+    rates = recipe.rates[optimizer]
+    rates = rates.scaled_to(
+        settings.lr or float(f"{rates.blocks * min((2000 / steps) ** 0.25, 1):.3g}")
+    )
+    decay, dropout = _regularisation(passes, count_parameters(config) / data.tokens)
+    plan = Plan(
+        config,
+        length,
+        batch,
+        batch * row,
+        steps,
+        optimizer,
+        rates,
+        decay if settings.weight_decay is None else settings.weight_decay,
+        dropout if settings.dropout is None else settings.dropout,
+        recipe.cooldown,
+        recipe.warm_up,
+        grows,
+        settings.seed,
+    )
+    check_memory(config, length, min(batch, max(MICRO_BATCH // length, 1)), plan.workers)
+    return plan
+
+
+def check_memory(config: Config, length: int, rows: int = 1, workers: int = 1) -> None:
+    """Weights, the best weights, the optimizer's two averages, and each thread's gradients."""
+    size = 4 * count_parameters(config) * (4 + 2 * workers) + workers * rows * backward_bytes(
+        config, length
+    )
+    require_memory(
+        size,
+        f"Training {count_parameters(config):,} parameters on rows of {length:,} tokens",
+        "Choose a smaller model or context.",
+    )
+
+
+def _regularisation(passes: float, parameters_a_token: float) -> tuple[float, float]:
+    """Weight decay and dropout. The more often a text is seen, the easier it is to learn by heart."""
+    risk = passes * min(parameters_a_token, 4) ** 0.5
+    decay = min(0.03 * max(risk, 1) ** 0.6, 0.5)
+    dropout = min(max(0.1 * math.log2(max(risk, 1) / 8), 0), 0.4)
+    return round(decay, 3), round(dropout, 2)

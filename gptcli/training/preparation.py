@@ -1,0 +1,201 @@
+"""Everything before the first step: read the corpus, learn a tokenizer, make a plan and a model."""
+
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+from gptcli.checkpoint.folder import Folder
+from gptcli.checkpoint.loading import Model, load_model
+from gptcli.checkpoint.locate import locate
+from gptcli.checkpoint.vocabulary import read_tokenizer
+from gptcli.errors import GptError, UsageError
+from gptcli.model.parameters import count_parameters
+from gptcli.model.residency import trainable
+from gptcli.model.transformer import Transformer
+from gptcli.text import learning
+from gptcli.text.reading import read_stream
+from gptcli.text.tokenizer import Tokenizer
+from gptcli.training import plan as planning
+from gptcli.training import sizing
+from gptcli.training.corpus import Corpus
+from gptcli.training.dataset import Dataset
+from gptcli.training.presets import FINE_TUNING, PRESETS, Recipe, first_weights
+from gptcli.training.record import State
+from gptcli.training.settings import Settings
+
+_SAMPLE_A_TOKEN = 500  # bytes of text that BPE learns from, for each token that it must find
+_SHAPE = ("tokenizer", "vocab_size", "preset", "positions", "layers", "heads", "width")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    settings: Settings  # with every choice written in
+    plan: planning.Plan
+    model: Model
+    training: Dataset
+    validation: Dataset
+    fingerprint: str
+    work: float
+
+
+@contextmanager
+def prepared(
+    settings: Settings, folder: Folder, state: State, started: float
+) -> Iterator[Prepared]:
+    """If the state has a fingerprint, the run is being resumed and the folder supplies the model."""
+    fingerprint = state.fingerprint
+    with ExitStack() as stack:
+
+        def scratch() -> IO[bytes]:  # not in /tmp, which is often memory
+            return stack.enter_context(tempfile.TemporaryFile(dir=folder.path))
+
+        source = (
+            load_model(str(folder.path.absolute())) if fingerprint else _source(settings, folder)
+        )
+        recipe = _recipe(settings, source)
+        settings = _with_defaults(settings, recipe)
+        corpus = _read_corpus(settings, Path(state.directory), stack)
+        if fingerprint not in (None, corpus.fingerprint):
+            raise GptError(
+                "The corpus has changed since this run began. Put it back, or start a new run."
+            )
+
+        work = state.work or sizing.usual_work(corpus.size)
+        if settings.time and not state.work:
+            work = max(settings.time - (time.monotonic() - started), 0.1) * sizing.machine_speed()
+        if source is None:
+            settings = planning.choose_shape(settings, corpus.size, work)
+            shape = planning.filled(settings, context=1)  # refused now, not after the tokenizing
+            planning.check_memory(
+                planning.architecture(shape, recipe, 1), min(shape.context or 1, corpus.size)
+            )
+        tokenizer = source.tokenizer if source else _tokenizer(settings, corpus)
+        if (start_id := tokenizer.start_id) is None:
+            raise GptError("That tokenizer has no end-of-text token to put between documents.")
+        end_ids = source.end_ids | {start_id} if source else frozenset({start_id})
+        with tokenizer.rare_words_allowed():
+            training, validation = (
+                Dataset(corpus, part, tokenizer, start_id, scratch) for part in (False, True)
+            )
+        if not (training.tokens and validation.tokens):
+            raise GptError(
+                "The corpus has too few tokens to both train on and hold some out. Add more text."
+            )
+
+        context = planning.choose_context(
+            settings, training, work, source.config if source else None
+        )
+        settings = replace(settings, context=context)
+        config = (
+            source.config
+            if source
+            else planning.architecture(settings, recipe, tokenizer.vocab_size)
+        )
+        plan = planning.make_plan(settings, recipe, config, training, work)
+        if source:
+            transformer = trainable(source.transformer)
+        else:
+            transformer = Transformer(config, first_weights(config, recipe.spread, plan.seed))
+        model = Model(str(folder.path), folder, tokenizer, transformer, end_ids)
+        yield Prepared(
+            _resolved(settings, plan), plan, model, training, validation, corpus.fingerprint, work
+        )
+
+
+def _source(settings: Settings, folder: Folder) -> Model | None:
+    if settings.source is None:
+        return None
+    if fixed := [name for name in _SHAPE if name in settings.given()]:
+        raise UsageError(
+            f"--from keeps the model's shape and tokenizer, so drop --{fixed[0].replace('_', '-')}."
+        )
+    source = load_model(settings.source)
+    source.require_decoder()
+    if source.folder.path.samefile(folder.path):
+        raise UsageError(
+            "--from and -o name the same folder. Choose another -o, to keep the source."
+        )
+    return source
+
+
+def _recipe(settings: Settings, source: Model | None) -> Recipe:
+    if settings.source is None or source is None:
+        return PRESETS[settings.preset or "default"]
+    config = source.config
+    if count_parameters(config) > planning.LARGE:
+        return FINE_TUNING
+    # A small model with the features of a preset gets that preset's rates, turned down.
+    features = vars(config) | {"positions": "learned"}
+    preset = next((p for p in PRESETS.values() if p.features.items() <= features.items()), None)
+    if preset is None:
+        return FINE_TUNING
+    rates = {name: each.scaled_to(each.blocks / 3) for name, each in preset.rates.items()}
+    return replace(preset, rates=rates, warm_up=10, fixed=Settings())
+
+
+def _with_defaults(settings: Settings, recipe: Recipe) -> Settings:
+    fixed = recipe.fixed.given()
+    if settings.time:
+        fixed.pop("steps", None)
+    preset = None if settings.source else "default"
+    return planning.filled(settings, **{"seed": 0, "lines": False, "preset": preset} | fixed)
+
+
+def _read_corpus(settings: Settings, directory: Path, stack: ExitStack) -> Corpus:
+    def place(name: str) -> tuple[Path, str | None]:
+        path = Path(name) if name == "-" or directory == Path.cwd() else directory / name
+        if name != "-" and (path.is_file() or path.is_dir() or not path.exists()):
+            return path, settings.encoding
+        # A pipe can be read only once, and the corpus is read several times.
+        copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "stdin"
+        stream = sys.stdin.buffer if name == "-" else stack.enter_context(path.open("rb"))
+        with copy.open("w", encoding="utf-8") as file:
+            file.writelines(
+                read_stream(stream, "stdin" if name == "-" else name, settings.encoding)
+            )
+        if not copy.stat().st_size:
+            raise GptError(
+                f"{'stdin' if name == '-' else name} is empty: there is no text in it to learn from."
+            )
+        return copy, None
+
+    own_tokenizer = not settings.source and settings.tokenizer in (None, "bpe", "char", "word")
+    sources = list(map(place, settings.corpus or []))
+    return Corpus(
+        sources,
+        [place(settings.val)] if settings.val else [],
+        lines=bool(settings.lines),
+        nfc=own_tokenizer,
+    )
+
+
+def _tokenizer(settings: Settings, corpus: Corpus) -> Tokenizer:
+    size, lines = settings.vocab_size or 0, corpus.lines
+    everything: Iterable[str] = chain(corpus.texts(), corpus.texts(held_out=True))
+    match settings.tokenizer:
+        case "bpe":
+            return learning.learn_bpe(corpus.sample(_SAMPLE_A_TOKEN * size), size, lines=lines)
+        case "char":
+            return learning.learn_characters(everything, lines=lines)
+        case "word":
+            return learning.learn_words(everything, size, lines=lines)
+    return read_tokenizer(locate(settings.tokenizer or "", weights=False))
+
+
+def _resolved(settings: Settings, plan: planning.Plan) -> Settings:
+    return replace(
+        settings,
+        positions=None if settings.source else plan.config.positions,
+        batch=plan.batch,
+        steps=settings.steps if settings.time else plan.steps,
+        optimizer=plan.optimizer,
+        lr=plan.rates.blocks,
+        weight_decay=plan.weight_decay,
+        dropout=plan.dropout,
+    )

@@ -1,0 +1,132 @@
+"""What a run keeps in its folder beside the model. docs/models.md gives the format."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from gptcli.checkpoint.folder import Folder
+from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.saving import write_model
+from gptcli.checkpoint.tensors import write_tensors
+from gptcli.errors import GptError
+from gptcli.model.arrays import Array
+from gptcli.training.settings import Settings
+from gptcli.training.workspace import REQUEST
+
+SETTINGS, METRICS, STATE = "train.yaml", "metrics.jsonl", "run.json"
+HISTORY, RESUME = "history.safetensors", "resume.safetensors"
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One line of metrics.jsonl."""
+
+    step: int
+    tokens: int
+    seconds: float
+    train_loss: float | None  # the mean since the line before
+    val_loss: float | None = None
+    val_bits_per_byte: float | None = None
+    sample: str | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    model: str
+    parameters: int
+    steps: int
+    seconds: float
+    tokens_per_second: float
+    val_loss: float
+    val_bits_per_byte: float
+    val_is_sample: bool  # measured on an even sample of the held-out text, not on all of it
+    best_step: int
+    passes: float  # over the training text
+    sample: str
+
+
+@dataclass(frozen=True)
+class State:
+    """run.json. With resume.safetensors, it is all that a run needs in order to carry on."""
+
+    settings: dict[str, Any]
+    directory: str = ""  # where the settings' paths start
+    fingerprint: str | None = None  # of the corpus; None until the first checkpoint
+    work: float | None = None  # that the plan was made for
+    tally: dict[str, Any] = field(default_factory=dict)
+    seconds: float = 0.0
+    progress: float = 0.0
+    recent_losses: list[float] = field(default_factory=list)
+    report: dict[str, Any] | None = None  # once it has finished
+
+
+def read_state(folder: Folder) -> State | None:
+    """A request that never reached a checkpoint is newer than any model beside it."""
+    name = REQUEST if folder.has(REQUEST) and folder.json(REQUEST) else STATE
+    try:
+        return State(**folder.json(name)) if folder.has(name) else None
+    except TypeError:
+        raise GptError(f"{folder.file(name)} is damaged, so this run cannot be resumed.") from None
+
+
+def read_metrics(folder: Folder) -> list[Metric]:
+    if not folder.has(METRICS):
+        raise GptError(
+            f"{folder.path} has no {METRICS}: only models from `gpt train` have a history."
+        )
+    try:
+        metrics = [
+            Metric(**json.loads(line)) for line in folder.file(METRICS).read_bytes().splitlines()
+        ]
+        if not all(
+            math.isfinite(m.step + m.tokens + m.seconds + (m.train_loss or 0) + (m.val_loss or 0))
+            for m in metrics
+        ):
+            raise ValueError
+    except (ValueError, TypeError):
+        raise GptError(f"{folder.file(METRICS)} is damaged.") from None
+    return metrics
+
+
+def save(
+    model: Model,
+    weights: Mapping[str, Array],
+    settings: Settings,
+    state: State,
+    metrics: list[Metric],
+    history: Mapping[str, Array],
+    resume: Mapping[str, Array],
+) -> None:
+    """Replace the folder's whole set of files. `weights` are the ones that people will use."""
+    folder = model.folder
+    try:
+        with folder.saving() as path:
+            write_model(
+                path,
+                replace(model.transformer, weights=weights),
+                model.tokenizer,
+                sorted(model.end_ids),
+            )
+            write_tensors(path / HISTORY, history)
+            write_tensors(path / RESUME, resume)
+            (path / SETTINGS).write_text(_yaml(settings, state), encoding="utf-8")
+            (path / METRICS).write_text("".join(json.dumps(asdict(m)) + "\n" for m in metrics))
+            (path / STATE).write_text(json.dumps(asdict(state), indent=2) + "\n")
+            (path / REQUEST).write_text("{}")  # withdrawn in the same stroke
+    except OSError as error:
+        raise GptError(
+            f"Cannot save in {folder.path}: {error.strerror or error}. "
+            "What was saved before is intact; make room, then add --resume."
+        ) from None
+    for name in (REQUEST, *([] if resume else [RESUME])):
+        (folder.path / name).unlink()
+
+
+def _yaml(settings: Settings, state: State) -> str:
+    heading = "# `gpt train -c train.yaml` repeats this run. Paths are as they were typed.\n"
+    if settings.time and state.report:
+        heading += f"# It followed the clock for {settings.time:g} s, so a repeat is close but not exact.\n"
+        settings = replace(settings, time=None, steps=state.report["steps"])
+    return heading + settings.to_yaml()

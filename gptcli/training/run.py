@@ -1,0 +1,320 @@
+"""A whole run: steps until the plan or the clock says stop, with checks and checkpoints between."""
+
+import json
+import math
+import statistics
+import threading
+import time
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import NoReturn
+
+from gptcli.checkpoint.folder import Folder
+from gptcli.checkpoint.runs import recent_runs, remember_run
+from gptcli.checkpoint.tensors import open_tensors
+from gptcli.errors import GptError, UsageError, note
+from gptcli.files import replacing
+from gptcli.limits import keep_freed_memory
+from gptcli.model.arrays import Array
+from gptcli.model.parameters import count_parameters
+from gptcli.threads import Team, team
+from gptcli.training import record, workspace
+from gptcli.training.evaluation import Evaluator
+from gptcli.training.loop import Tally, Trainer
+from gptcli.training.plan import LARGE
+from gptcli.training.preparation import Prepared, prepared
+from gptcli.training.record import Metric, Report, State
+from gptcli.training.settings import Settings, parse_settings
+
+_CHECKPOINT_EVERY = 40.0  # seconds
+_CURVE_POINTS = 100
+_SAVING_SPEED = 2e8  # bytes a second that a disk can be counted on for
+
+
+@dataclass(frozen=True)
+class Progress:
+    fraction: float
+    step: int
+    loss: float
+    tokens_per_second: float
+
+
+@dataclass(frozen=True)
+class Finished:
+    report: Report
+    metrics: list[Metric]
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """Interrupted, and saved."""
+
+    folder: Path
+    step: int
+
+
+Event = Prepared | Progress | Finished | Stopped
+
+
+def train(
+    settings: Settings,
+    output: Path | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    stop: threading.Event | None = None,
+    started: float | None = None,
+) -> Generator[Event, None, None]:
+    """Set `stop` to save and end early. --time counts from `started`, a `time.monotonic()`."""
+    started = started or time.monotonic()
+    keep_freed_memory()
+    with workspace.claimed(_choose_folder(settings, output, resume, overwrite)) as folder:
+        state = record.read_state(folder) if resume else None
+        if state:
+            settings = _resumed(settings, state)
+        if state and state.report:
+            note(f"The run in {folder.path} had already finished.")
+            yield Finished(
+                Report(**state.report | {"model": str(folder.path)}), record.read_metrics(folder)
+            )
+            return
+        if not settings.corpus:
+            raise UsageError(f"There is no run to resume in {folder.path}.")
+        state = state or _request(folder, settings)
+        remember_run(folder.path)
+        with ExitStack() as stack:
+            try:
+                run = stack.enter_context(prepared(settings, folder, state, started))
+            except GptError:  # nothing was trained, so nothing is left behind
+                (folder.path / workspace.REQUEST).unlink(missing_ok=True)
+                raise
+            yield run
+            workers = stack.enter_context(team(run.plan.workers))
+            yield from _Run(run, state, workers, started).events(stop or threading.Event())
+
+
+def _choose_folder(settings: Settings, output: Path | None, resume: bool, overwrite: bool) -> Path:
+    if resume and overwrite:
+        raise UsageError("Choose --resume or --overwrite, not both.")
+    if overwrite and output is None:
+        raise UsageError("--overwrite needs -o DIR, the model to replace.")
+    if resume and output is None:
+        output = next((path for path in recent_runs() if workspace.is_run_folder(path)), None)
+    if not settings.corpus and not (resume and output):
+        raise UsageError(
+            "There is no run to resume here."
+            if resume
+            else "Name the text to learn from, as in `gpt train corpus.txt`."
+        )
+    if output is None:
+        return workspace.new_folder((settings.corpus or [])[0])
+    workspace.check_free(output, may_reuse=resume or overwrite)
+    return output
+
+
+def _request(folder: Folder, settings: Settings) -> State:
+    """Written at once, so that even a run killed before its first checkpoint can start over."""
+    state = State(settings.given(), str(Path.cwd()))
+    with replacing(folder.path / workspace.REQUEST) as scratch:
+        scratch.write_text(json.dumps(asdict(state)))
+    return state
+
+
+def _resumed(asked: Settings, state: State) -> Settings:
+    """The run's own settings. Its text may have moved, since the fingerprint vouches for it."""
+    own, free = state.settings, ("corpus", "val", "encoding", "checkpoint_every")
+    for name, value in asked.given().items():
+        if (
+            name not in free
+            and own.get(name, value) != value
+            or (name in ("steps", "time") and name not in own)
+        ):
+            raise UsageError(
+                f"--resume carries on with the run's own settings, and its {name} is {own.get(name, 'not set')}. "
+                "To train a model further, use --from."
+            )
+    moved = {name: value for name, value in asked.given().items() if name in free}
+    if state.directory and state.directory != str(Path.cwd()):
+        moved |= {"corpus": [_absolute(path) for path in asked.corpus]} if asked.corpus else {}
+        moved |= {"val": _absolute(asked.val)} if asked.val else {}
+    return parse_settings(own | moved)
+
+
+def _absolute(name: str) -> str:
+    return name if name == "-" else str(Path(name).absolute())
+
+
+class _Run:
+    def __init__(self, run: Prepared, state: State, workers: Team, started: float) -> None:
+        self.run, self.settings = run, run.settings
+        self.trainer = Trainer(run.plan, run.model.transformer, run.training, workers)
+        self.evaluator = Evaluator(run, workers)
+        self.directory, self.progress, self.losses = (
+            state.directory,
+            state.progress,
+            state.recent_losses,
+        )
+        self.origin = started - state.seconds
+        self.check_seconds = 0.0
+        if state.fingerprint:
+            self._restore(state)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.origin
+
+    def events(self, stop: threading.Event) -> Iterator[Event]:
+        tally, checks = self.trainer.tally, self.evaluator.checks
+        if not tally.steps:
+            self._check()
+        every = self.settings.checkpoint_every or _CHECKPOINT_EVERY
+        saved, stepped = time.monotonic(), self.seconds
+        while self.progress < 1:
+            before = self.progress
+            if not math.isfinite(loss := self.trainer.step(before)):
+                self._diverged()
+            self.losses.append(loss)
+            self.progress, stepped = self._advanced(self.seconds - stepped), self.seconds
+            if int(self.progress * checks) > int(before * checks):
+                self._check()
+            elif int(self.progress * _CURVE_POINTS) > int(before * _CURVE_POINTS):
+                self.evaluator.metrics.append(
+                    Metric(tally.steps, tally.tokens, self.seconds, self._mean_loss())
+                )
+            yield Progress(self.progress, tally.steps, loss, tally.tokens / tally.seconds)
+
+            nearly_done = (1 - self.progress) * self.seconds < every / 2 * self.progress
+            if self.progress < 1 and (
+                stop.is_set() or (time.monotonic() - saved > every and not nearly_done)
+            ):
+                self._checkpoint()
+                saved = time.monotonic()
+                if stop.is_set():
+                    yield Stopped(self.run.model.folder.path, tally.steps)
+                    return
+        yield self._finish()
+
+    def _advanced(self, elapsed: float) -> float:
+        """By steps or by the clock, whichever is further. 1 is the end."""
+        settings, tally = self.settings, self.trainer.tally
+        by_steps = tally.steps / settings.steps if settings.steps else 0.0
+        if not settings.time:
+            return by_steps
+        closing = self.check_seconds * (1.5 + self.evaluator.final_share) + 0.2
+        closing += 4 * count_parameters(self.run.plan.config) / _SAVING_SPEED
+        left = settings.time - closing - self.seconds
+        if left < tally.seconds / tally.steps / 2:
+            return 1.0
+        return max(self.progress + (1 - self.progress) * elapsed / (elapsed + left), by_steps)
+
+    def _check(self) -> None:
+        began = time.monotonic()
+        if not self.evaluator.check(self.trainer.tally, self.seconds, self._mean_loss()):
+            self._diverged()
+        took = time.monotonic() - began
+        self.check_seconds = min(self.check_seconds or took, took)
+
+    def _mean_loss(self) -> float | None:
+        losses, self.losses = self.losses, []
+        return statistics.fmean(losses) if losses else None
+
+    def _finish(self) -> Finished:
+        evaluator, tally, run = self.evaluator, self.trainer.tally, self.run
+        loss, parameters = evaluator.final_loss(), count_parameters(run.plan.config)
+        sample = (evaluator.best_metric.sample or "") if parameters > LARGE else evaluator.write(96)
+        report = Report(
+            run.model.name,
+            parameters,
+            tally.steps,
+            self.seconds,
+            tally.tokens / tally.seconds,
+            loss,
+            evaluator.bits_per_byte(loss),
+            not evaluator.covers_all,
+            evaluator.best_metric.step,
+            tally.tokens / run.training.tokens,
+            sample,
+        )
+        self._save(evaluator.best, State(self.settings.given(), report=asdict(report)), {})
+        _advise(report, evaluator.checked)
+        return Finished(replace(report, seconds=self.seconds), evaluator.metrics)
+
+    def _checkpoint(self) -> None:
+        """When it happens depends on the clock, so it must change nothing about the run."""
+        evaluator, latest = self.evaluator, dict(self.run.model.transformer.weights)
+        usable = (
+            latest if evaluator.loss() <= (evaluator.best_metric.val_loss or 0) else evaluator.best
+        )
+        state = State(
+            self.settings.given(),
+            self.directory,
+            self.run.fingerprint,
+            self.run.work,
+            asdict(self.trainer.tally),
+            self.seconds,
+            self.progress,
+            self.losses,
+        )
+        self._save(usable, state, self._arrays())
+
+    def _arrays(self) -> dict[str, Array]:
+        groups = {"latest": self.run.model.transformer.weights, "best": self.evaluator.best}
+        named = {
+            f"{group}/{name}": w for group, weights in groups.items() for name, w in weights.items()
+        }
+        return named | self.trainer.optimizer.state
+
+    def _save(self, weights: dict[str, Array], state: State, resume: dict[str, Array]) -> None:
+        evaluator = self.evaluator
+        record.save(
+            self.run.model,
+            weights,
+            self.settings,
+            state,
+            evaluator.metrics,
+            evaluator.snapshots,
+            resume,
+        )
+
+    def _restore(self, state: State) -> None:
+        folder, evaluator = self.run.model.folder, self.evaluator
+        evaluator.metrics, self.trainer.tally = record.read_metrics(folder), Tally(**state.tally)
+        evaluator.best = {name: w.copy() for name, w in self.run.model.transformer.weights.items()}
+        history = open_tensors(folder.checked(record.HISTORY))
+        evaluator.snapshots = {
+            step: history[step].array().copy() for step in sorted(history, key=int)
+        }
+        stored = open_tensors(folder.checked(record.RESUME))
+        for name, array in self._arrays().items():
+            if name not in stored or stored[name].shape != array.shape:
+                raise GptError(f"{folder.file(record.RESUME)} does not fit this model: see {name}.")
+            array[...] = stored[name].array()
+
+    def _diverged(self) -> NoReturn:
+        kept = "Nothing new was saved."
+        if self.evaluator.checked and (best := self.evaluator.best_metric).step:
+            with suppress(GptError):
+                self._checkpoint()
+                kept = (
+                    f"The last good weights, from step {best.step:,}, are in {self.run.model.name}."
+                )
+        raise GptError(
+            f"The loss became NaN at step {self.trainer.tally.steps:,}: the weights blew up. "
+            f"Try an --lr below {self.settings.lr:g}. {kept}"
+        )
+
+
+def _advise(report: Report, checked: list[Metric]) -> None:
+    if report.best_step < report.steps:
+        note(
+            f"The loss on held-out text was lowest at step {report.best_step:,} of {report.steps:,} "
+            "and rose after that, so those weights were kept."
+        )
+    last = checked[-1]
+    by_heart = last.train_loss is not None and last.train_loss < 0.8 * (last.val_loss or 0)
+    if report.passes > 8 and (by_heart or report.best_step < report.steps or report.passes > 30):
+        note(
+            f"The model read the text {report.passes:,.0f} times. More text would help it more than more time."
+        )

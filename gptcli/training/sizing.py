@@ -1,0 +1,72 @@
+"""How large a model the text and the time deserve.
+
+Work is counted in seconds of one reference core, which multiplies matrices at 90 GFLOP/s.
+"""
+
+import math
+import time
+
+import numpy as np
+
+from gptcli.model.config import Config
+from gptcli.model.parameters import flops_a_token
+from gptcli.threads import team
+
+_REFERENCE = 90e9
+MOST_WORKERS = 8  # more threads than this mostly wait for Python's lock
+
+# (the least work that it pays at, layers, width, heads)
+_LADDER = (
+    (0, 1, 64, 2),
+    (8, 2, 64, 2),
+    (25, 2, 96, 4),
+    (70, 3, 96, 4),
+    (170, 3, 128, 4),
+    (400, 4, 128, 4),
+    (900, 4, 192, 6),
+    (2500, 6, 192, 6),
+    (7000, 6, 256, 8),
+    (20_000, 8, 320, 8),
+    (60_000, 8, 384, 8),
+)
+
+
+def usual_work(corpus_bytes: int) -> float:
+    """With no --time: a minute on two cores for a megabyte, and three at the most."""
+    megabytes = corpus_bytes / 1e6
+    return min(max(95 * min(megabytes, megabytes**0.5), 2), 320)
+
+
+def machine_speed() -> float:
+    """How many reference cores this machine is worth, from a few milliseconds of multiplying."""
+    x, weight = np.ones((512, 128), np.float32), np.ones((128, 256), np.float32)
+
+    def speed(_: int) -> float:
+        started = time.perf_counter()
+        x @ weight
+        return 2 * x.size * weight.shape[1] / (time.perf_counter() - started)
+
+    with team(MOST_WORKERS) as workers:
+        return max(workers.map(speed, range(12))) / _REFERENCE * workers.size**0.9
+
+
+def shape_for(work: float, corpus_bytes: int) -> tuple[int, int, int]:
+    """Layers, width and heads. A small text cannot fill a large model, however long it trains."""
+    useful = min(work, max(corpus_bytes / 400, 25))
+    return max(rung for rung in _LADDER if rung[0] <= useful)[1:]
+
+
+def vocabulary_for(width: int, layers: int, corpus_bytes: int) -> int:
+    """Each token needs examples to learn from, and the output layer should not dwarf the blocks."""
+    size = min(256 + 1.8 * math.sqrt(corpus_bytes), 11 * width * layers, 8192)
+    return max(round(size / 64) * 64, 320)
+
+
+def work_a_token(config: Config, length: int) -> float:
+    """To train on one token in rows of this length. Backward costs twice what forward does."""
+    matrices, a_pair = flops_a_token(config)
+    seen = min(length, length / 2 + 32)
+    element_wise = 4400 * config.layers * config.width + 200 * config.vocab_size
+    return (
+        3.3 * matrices + seen * (5 * a_pair + 400 * config.layers * config.heads) + element_wise
+    ) / _REFERENCE

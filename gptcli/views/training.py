@@ -1,0 +1,132 @@
+"""A training run: as it ends, and looking back."""
+
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+from rich.padding import Padding
+from rich.text import Text
+
+from gptcli.training.record import Metric, Report
+from gptcli.views.chart import Chart, Series
+from gptcli.views.escaping import prose, visible
+from gptcli.views.style import caption, fitted, table, title
+from gptcli.views.view import Drawing, Row, View, fields_of
+
+if TYPE_CHECKING:
+    from gptcli.analysis.history import History
+
+
+def loss_chart(metrics: Sequence[Metric]) -> Chart:
+    training = [(m.step, m.train_loss) for m in metrics if m.train_loss is not None]
+    held_out = [(m.step, m.val_loss) for m in metrics if m.val_loss is not None]
+    series = [Series("training text", training), Series("held-out text", held_out, marked=True)]
+    return Chart("Loss, in nats a token", "step", "loss", series)
+
+
+@dataclass
+class ReportView(View):
+    report: Report
+    metrics: list[Metric]
+    fine_tuned: bool = False
+
+    def data(self) -> Mapping[str, Any]:
+        return fields_of(self.report)
+
+    def header(self) -> Sequence[str]:
+        return "name", "value"
+
+    def rows(self) -> Iterable[Row]:
+        return self.data().items()
+
+    def draw(self, width: int) -> Drawing:
+        r = self.report
+        yield from (*loss_chart(self.metrics).draw(width, 8), "")
+        on = "a sample of the held-out text" if r.val_is_sample else "held-out text"
+        yield title(f"{r.val_bits_per_byte:.3f} bits per byte on {on} (loss {r.val_loss:.3f})")
+        if self.fine_tuned:
+            checked = [m.val_bits_per_byte for m in self.metrics if m.val_bits_per_byte]
+            yield Text(
+                f"That is {1 - min(checked) / checked[0]:.1%} lower than before fine-tuning."
+            )
+        yield caption(
+            f"{r.parameters:,} parameters, {r.steps:,} steps, {r.seconds:.1f} s, {r.tokens_per_second:,.0f} tokens/s"
+        )
+        yield from ("", Padding(Text(prose(r.sample.strip()), "italic"), (0, 2), expand=False), "")
+        yield Text(f"Saved in {visible(r.model)}. Try next:")
+        yield title(f"  {self.next_command()}")
+
+    def next_command(self) -> str:
+        return f"gpt generate -m {shlex.quote(self.report.model)}"
+
+
+@dataclass
+class HistoryView(View):
+    runs: "list[History]"
+
+    def data(self) -> Mapping[str, Any]:
+        """The first run stands at the top level."""
+        return fields_of(self.runs[0]) | ({"runs": self.runs} if len(self.runs) > 1 else {})
+
+    def header(self) -> Sequence[str]:
+        return ["model", *(spec.name for spec in fields(Metric))]
+
+    def rows(self) -> Iterable[Row]:
+        return ((run.model, *astuple(metric)) for run in self.runs for metric in run.metrics)
+
+    def svg(self) -> str:
+        return self._chart().svg()
+
+    def draw(self, width: int) -> Drawing:
+        chart, runs = self._chart(), self.runs
+        yield from (title(chart.title), *chart.draw(width), "")
+        names = dict.fromkeys(name for run in runs for name in run.settings)
+        values = {name: [_spelled(run.settings.get(name, "-")) for run in runs] for name in names}
+        if len(runs) > 1:
+            best = [f"{min(m.val_bits_per_byte or 99 for m in run.metrics):.3f}" for run in runs]
+            differing = [[name, *each] for name, each in values.items() if len(set(each)) > 1]
+            yield table(
+                ["what differs", *(run.model for run in runs)],
+                [*differing, ["bits per byte", *best]],
+            )
+            return
+        yield from (
+            caption(", ".join(f"{name}\xa0{value}" for name, (value,) in values.items())),
+            "",
+        )
+        yield table(
+            (">step", ">bits/byte", "sample"),
+            (
+                [
+                    f"{m.step:,}",
+                    f"{m.val_bits_per_byte:.2f}",
+                    fitted(str(m.sample).replace("\n", "↵"), width - 20),
+                ]
+                for m in runs[0].metrics
+                if m.val_bits_per_byte is not None
+            ),
+        )
+
+    def _chart(self) -> Chart:
+        if len(self.runs) == 1:
+            return loss_chart(self.runs[0].metrics)
+        series = [
+            Series(
+                run.model,
+                [(m.tokens, m.val_bits_per_byte) for m in run.metrics if m.val_bits_per_byte],
+                marked=True,
+            )
+            for run in self.runs
+        ]
+        return Chart("Bits per byte on held-out text", "tokens trained on", "bits per byte", series)
+
+
+def _spelled(value: object) -> str:
+    return (
+        " ".join(value)
+        if isinstance(value, list)
+        else str(value).lower()
+        if isinstance(value, bool)
+        else str(value)
+    )
