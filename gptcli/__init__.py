@@ -1,1 +1,20 @@
+"""Train a GPT, run pretrained ones, and look inside. docs/python.md describes these names."""
+
+from typing import TYPE_CHECKING, Any
+
+from gptcli.errors import GptError
+
+if TYPE_CHECKING:
+    from gptcli.api import GPT, load, train
+
+__all__ = ["GPT", "GptError", "load", "train"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """The API is imported on first use, so that `gpt --help` does not wait for NumPy."""
+    if name not in __all__:
+        raise AttributeError(f"module 'gptcli' has no attribute {name!r}")
+    import gptcli.api
+
+    return getattr(gptcli.api, name)

@@ -1,1 +1,1 @@
-"""One module for each question about a model. Each returns frozen dataclasses, and draws nothing."""
+"""One module for each question about a model. Each returns data, and draws nothing."""

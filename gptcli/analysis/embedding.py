@@ -149,7 +149,8 @@ def search(query: Embeddings, lines: Iterable[Embeddings], top: int) -> Search:
         searched += len(found.texts)
     if not searched:
         raise UsageError(
-            f"There are no lines to search for {excerpt(query.texts[0])!r}. Give them with -i or on stdin."
+            f"There are no lines to search for {excerpt(query.texts[0])!r}. Give "
+            "them with -i or on stdin."
         )
     return Search(query.texts[0], best, searched)
 

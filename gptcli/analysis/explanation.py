@@ -1,5 +1,6 @@
 """How do q, k, scaling, mask, softmax and v produce one row of attention?"""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gptcli.analysis.activations import activations
@@ -28,9 +29,9 @@ class Explanation:
 
 
 def head_activations(config: Config, layer: int) -> list[str]:
-    """The names of a layer's q, k, v and pattern, as attention uses them."""
+    """The names of a layer's q, k and v, as attention uses them."""
     turned = "rot_" if config.positions == "rope" else ""
-    return [f"blocks.{layer}.attn.{name}" for name in (f"{turned}q", f"{turned}k", "v", "pattern")]
+    return [f"blocks.{layer}.attn.{name}" for name in (f"{turned}q", f"{turned}k", "v")]
 
 
 def explain(
@@ -41,38 +42,31 @@ def explain(
     check_index("head", head, config.heads)
     found = tokens.find(word)[-1] if word else len(tokens) - 1
     position = check_index("position", found if position is None else position, len(tokens))
-    kept = activations(model, tokens.ids, head_activations(config, layer))
-    return explain_row(config, tokens.labels, tokens.ids, kept, layer, head, position)
-
-
-def explain_row(
-    config: Config,
-    labels: list[str],
-    ids: list[int],
-    kept: dict[str, Array],
-    layer: int,
-    head: int,
-    position: int,
-) -> Explanation:
-    """From activations that were already captured."""
-    queries, keys, values, pattern = (kept[name] for name in head_activations(config, layer))
-    shared = head // (config.heads // config.kv_heads)
-    q, k, v = queries[position, head], keys[:, shared], values[:, shared]
-    masked = [config.causal and other > position for other in range(len(ids))]
+    names = [*head_activations(config, layer), f"blocks.{layer}.attn.pattern"]
+    *qkv, pattern = activations(model, tokens.ids, names).values()
+    q, k, v = of_head(qkv, head)
     weights = pattern[head, position]
+    masked = [config.causal and other > position for other in range(len(tokens))]
     return Explanation(
-        labels,
-        ids,
+        tokens.labels,
+        tokens.ids,
         layer,
         head,
         position,
         config.positions == "rope",
-        q,
+        q[position],
         k,
         v,
-        k @ q,
+        k @ q[position],
         config.score_scale(layer),
         masked,
         weights,
         weights @ v,
     )
+
+
+def of_head(qkv: Sequence[Array], head: int) -> tuple[Array, Array, Array]:
+    """One head's queries, keys and values [token, head_width]. Heads may share the last two."""
+    q, k, v = qkv
+    shared = head // (q.shape[1] // k.shape[1])
+    return q[:, head], k[:, shared], v[:, shared]

@@ -7,7 +7,7 @@ from gptcli.model.arrays import Array
 
 def unit(vectors: Array) -> Array:
     """Each vector scaled to length 1, so that a dot product is a cosine."""
-    lengths = np.sqrt(np.vecdot(vectors, vectors, keepdims=True))
+    lengths = np.sqrt(np.vecdot(vectors, vectors)[..., None])
     scaled: Array = vectors / np.maximum(lengths, 1e-12)
     return scaled
 

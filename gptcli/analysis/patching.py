@@ -9,6 +9,7 @@ import numpy as np
 from gptcli.analysis.contrast import contrast
 from gptcli.checkpoint.loading import Model, as_batch
 from gptcli.errors import UsageError
+from gptcli.generation.decoder import shared_start
 from gptcli.model.arrays import Array
 from gptcli.model.cache import Cache, gather
 from gptcli.model.taps import Taps, capture
@@ -54,7 +55,7 @@ def patch(
     if good.ids == bad.ids:
         raise UsageError("The two texts have the same tokens, so there is nothing to patch.")
     # Before the first difference the runs are the same. That part is computed once, and cached.
-    shared = int(np.argmax(np.array(good.ids) != bad.ids))
+    shared = shared_start(good.ids, bad.ids)
     if (length := len(good) - shared) > MOST_TOKENS:
         raise UsageError(
             f"{length:,} tokens follow the first difference, and the limit is {MOST_TOKENS}."

@@ -68,9 +68,7 @@ def odds(model: Model, logits: Array, seen: Sequence[int], sampling: Sampling, t
     """The table for logits that are already known: no forward pass."""
     ranking = replace(UNFILTERED, repeat_penalty=sampling.repeat_penalty)
     before = replace(ranking, temperature=sampling.temperature or 1.0).distribution(logits, seen)
-    after = sampling.distribution(logits, seen)
-    final = np.zeros(len(logits))
-    final[after.ids] = after.probabilities
+    after, final = sampling.distribution(logits, seen), sampling.probabilities(logits, seen)
 
     # Every filter keeps the likeliest tokens, so a token's rank tells which one removed it.
     removed, count, mass = [], len(logits), 1.0

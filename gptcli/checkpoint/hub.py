@@ -96,7 +96,10 @@ def _explaining(repository: str) -> Iterator[None]:
             )
         elif isinstance(cause, errors.HfHubHTTPError):
             status = cause.response.status_code
-            problem = f"Hugging Face would not serve {repository} (HTTP {status}). Check the name, or try later."
+            problem = (
+                f"Hugging Face would not serve {repository} (HTTP {status}). Check "
+                "the name, or try later."
+            )
         elif isinstance(cause, OSError) and not isinstance(cause, ConnectionError):
             problem = f"Downloading {repository} failed: {cause}"
         else:

@@ -109,7 +109,5 @@ def _numpy_type(name: str) -> np.dtype[Any]:
     if name not in FLOAT_TYPES:
         raise GptError(f"Tensors of type {name} are not supported.")
     if name == "BF16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        import ml_dtypes  # noqa: F401 - teaches NumPy this type
     return np.dtype(FLOAT_TYPES[name])

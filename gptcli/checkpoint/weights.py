@@ -56,7 +56,7 @@ class StoredWeights(Mapping[str, Array]):
 
 def their_tensors(family: Family, config: Config, weights: Mapping[str, Array]) -> dict[str, Array]:
     """The inverse of loading: our weights under the family's names, in its layout."""
-    tensors = {}
+    tensors: dict[str, Array] = {}
     for name, shape in iter_weight_shapes(config):
         weight, parts = weights[name], _their_parts(family, config, name, shape)
         if (order := _row_order(family, config, name)) is not None:

@@ -59,6 +59,7 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
     app.callback()(with_groups(_root))
     inspect = _group(_ABOUT_INSPECT, add_completion=False)
     first, second, *_ = [*arguments, "", ""]
+    commands: list[str]
     if first == "inspect":
         commands, views = [], [second] if second in INSPECT_VIEWS else list(INSPECT_VIEWS)
     else:

@@ -45,9 +45,11 @@ class Common:
 
 
 def with_groups(function: Callable[..., None]) -> Callable[..., None]:
-    """Typer sees the fields of each dataclass parameter as options; the function gets the object."""
+    """Typer sees a dataclass parameter's fields as options; the function gets the object."""
     declared = inspect.signature(function).parameters
-    groups = {name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)
+    }
     groups["common"] = Common
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
     own = [parameter for name, parameter in declared.items() if name not in groups]
@@ -86,11 +88,8 @@ def _protect_inputs(options: dict[str, Any]) -> None:
     """No command writes over a file that it reads, or over a file of a model."""
     if not options.get("output") or not (output := Path(options["output"])).is_file():
         return
-    inputs = [
-        os.stat(name)
-        for key in ("input", "among")
-        if (name := options.get(key)) and Path(name).exists()
-    ]  # noqa: PTH116
+    named = [Path(name) for key in ("input", "among") if (name := options.get(key))]
+    inputs = [path.stat() for path in named if path.exists()]
     with suppress(OSError, AttributeError):  # there may be no real stdin
         inputs.append(os.fstat(sys.stdin.fileno()))
     if any(os.path.samestat(output.stat(), each) for each in inputs):

@@ -27,7 +27,8 @@ class Choice:
             "-m",
             metavar="NAME",
             autocompletion=_complete,
-            help="A folder, a Hugging Face id, or gpt2, distilgpt2, smollm2, minilm, demo. [default: the last one trained here]",
+            help="A folder, a Hugging Face id, or gpt2, distilgpt2, smollm2, minilm, demo. "
+            "[default: the last one trained here]",
         ),
     ] = None
 

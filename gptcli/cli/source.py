@@ -22,6 +22,9 @@ TextArgument = Annotated[
         metavar="[TEXT]", show_default=False, help="The text. Otherwise -i FILE, or stdin."
     ),
 ]
+InputFile = Annotated[
+    Path | None, typer.Option("--input", "-i", metavar="FILE", help="Read the text from a file.")
+]
 Encoding = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Of files that are not UTF-8, such as windows-1252."),
@@ -30,10 +33,7 @@ Encoding = Annotated[
 
 @dataclass
 class Source:
-    input: Annotated[
-        Path | None,
-        typer.Option("--input", "-i", metavar="FILE", help="Read the text from a file."),
-    ] = None
+    input: InputFile = None
     lines: Annotated[bool, typer.Option("--lines", help="Each non-blank line is one input.")] = (
         False
     )

@@ -120,7 +120,10 @@ def train_command(
                 )
                 terminal.say(_described(event))
             elif isinstance(event, training.Progress):
-                status = f"step {event.step:,}  loss {event.loss:.2f}  {event.tokens_per_second:,.0f} tokens/s"
+                status = (
+                    f"step {event.step:,}  loss {event.loss:.2f}  "
+                    f"{event.tokens_per_second:,.0f} tokens/s"
+                )
                 bar.update(task, completed=event.fraction, description=status)
 
     if isinstance(event, training.Stopped):

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
+from operator import eq
 
 import numpy as np
 
@@ -29,6 +31,11 @@ def for_decoding(model: Model, *, int8: bool = False, batch: int = 1) -> Model:
     return model.resident()
 
 
+def shared_start(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many tokens two texts have in common before they differ."""
+    return sum(1 for _ in takewhile(bool, map(eq, first, second)))
+
+
 @dataclass(eq=False)
 class Window:
     """The tokens that the model sees of one text. Append to `ids`, then ask for logits."""
@@ -40,10 +47,7 @@ class Window:
 
     def rewind(self, ids: list[int]) -> None:
         """Change to another text, keeping what is cached of a shared start. For a lone window."""
-        pairs = zip(self.ids[: self.cached], ids[:-1], strict=False)
-        shared = next(
-            (i for i, (a, b) in enumerate(pairs) if a != b), min(self.cached, len(ids) - 1)
-        )
+        shared = shared_start(self.ids[: self.cached], ids[:-1])
         if self.cache:
             self.cache.length -= self.cached - shared
         self.ids, self.cached = list(ids), shared

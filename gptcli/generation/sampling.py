@@ -44,6 +44,12 @@ class Sampling:
             if not holds:
                 raise UsageError(f"{rule}.")
 
+    def probabilities(self, logits: Array, seen: Collection[int] = ()) -> Array:
+        """[vocab]: every token's chance, which is 0 if a filter removed it."""
+        distribution, chances = self.distribution(logits, seen), np.zeros(len(logits))
+        chances[distribution.ids] = distribution.probabilities
+        return chances
+
     @np.errstate(over="ignore")
     def distribution(self, logits: Array, seen: Collection[int] = ()) -> Distribution:
         """`logits` is [vocab]; `seen` holds the tokens so far, for the penalty."""

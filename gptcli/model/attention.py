@@ -82,7 +82,7 @@ def attend(
         dq, dk, dv = np.empty_like(z), np.zeros(k.shape, k.dtype), np.zeros(v.shape, v.dtype)
         dmixed = by_head(dz)
         # The softmax's derivative needs each row's Σ pattern · dpattern, which equals z · dz.
-        average = np.vecdot(dmixed, mixed, keepdims=True)
+        average = np.vecdot(dmixed, mixed)[..., None]
         for rows, columns, pattern in tiles:
             dscores = dmixed[rows] @ value[columns].mT
             dscores -= average[rows]

@@ -41,7 +41,7 @@ def _multiply(x: Array, matrix: Array, y: Array) -> None:
     last = len(matrix) - 1
     # Four rows of weights at once share each load of x, and keep four sums in flight.
     for group in prange(last // 4 + 1):
-        a = 4 * np.int64(group)
+        a: Any = 4 * np.int64(group)
         b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
         for row in range(len(x)):
             sum_a = sum_b = sum_c = sum_d = np.float32(0)

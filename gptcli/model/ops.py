@@ -49,7 +49,7 @@ def normalize(
     width = x.shape[-1]
     if centre:
         x = x - row_sums(x) / width
-    shrink = (np.vecdot(x, x, keepdims=True) / width + eps) ** -0.5
+    shrink = (np.vecdot(x, x)[..., None] / width + eps) ** -0.5
     unit = x * shrink
     y = unit if gain is None else unit * gain
     if bias is not None:
@@ -61,7 +61,7 @@ def normalize(
             dgain = np.einsum("ij,ij->j", dy.reshape(-1, width), unit.reshape(-1, width))
         dunit = dy if gain is None else dy * gain
         # A change along the vector itself is normalised away, so that part is removed.
-        dx = unit * (np.vecdot(dunit, unit, keepdims=True) / -width)
+        dx = unit * (np.vecdot(dunit, unit)[..., None] / -width)
         dx += dunit
         if centre:
             dx -= row_sums(dx) / width

@@ -19,7 +19,7 @@ _PROBE = "of the  New York, it's 1 000 e. g.\n\n in a\tb (c) d'un è 人 生 \n"
 
 
 class BulkEncoder(Generic[Form]):
-    """Gives the ids that `encode_bare` gives for the whole text, in a form of the caller's choice."""
+    """Gives the same ids as `encode_bare` on the whole text, in a form that the caller picks."""
 
     def __init__(self, tokenizer: Tokenizer, form: Callable[[list[int]], Form]) -> None:
         self._tokenizer, self._form = tokenizer, form

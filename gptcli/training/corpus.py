@@ -63,7 +63,7 @@ class Corpus:
         return (self._part(each, held_out) for each in self.documents)
 
     def line_parts(self, held_out: bool) -> Iterator[list[str]]:
-        """Groups of lines. One is held out at random from each run of so many, whatever the seed."""
+        """Groups of lines. One in each run of so many is held out, the same for any seed."""
         apart = held_out and bool(self._validation)
         run = min(round(1 / self._share), self.line_count) if self._share else 0
         choice, chosen, number = random.Random(0), -1, 0

@@ -88,7 +88,7 @@ class Evaluator:
         return True
 
     def final_loss(self) -> float:
-        """Of the best weights, which become the model's. On all the held-out text, if time allows."""
+        """Of the best weights, which become the model's. On all held-out text if time allows."""
         for name, weight in self._run.model.transformer.weights.items():
             weight[...] = self.best[name]
         if not self.final_share:

@@ -1,4 +1,4 @@
-"""Turning gradients into changes of the weights: Muon for the blocks' matrices, Adam for the rest."""
+"""From gradients to new weights: Muon for the blocks' matrices, Adam for the rest."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +25,6 @@ class Rates:
     output: float
     vectors: float  # gains and biases
     betas: tuple[float, float] = (0.9, 0.99)
-    table_decay: bool = False  # decay the embedding and output tables too
 
     def scaled_to(self, blocks: float) -> "Rates":
         by = blocks / self.blocks
@@ -68,10 +67,9 @@ class Optimizer:
                 gradient = shares[0][name]
                 for share in shares[1:]:
                     gradient += share[name]
-                rate, decay = self._rate_and_decay(name)
-                if decay:  # a pull towards zero, against learning the text by heart
-                    weight = self._weights[name]
-                    weight *= 1 - throttle * rate * decay
+                weight, rate = self._weights[name], self._rate(name)
+                if weight.ndim == 2 and self._decay:  # against learning the text by heart
+                    weight *= 1 - throttle * min(self._rates.blocks * self._decay, 1)
                 if name in self._by_muon:
                     self._muon(name, gradient, throttle * rate)
                 else:
@@ -80,7 +78,7 @@ class Optimizer:
         list(workers.map(update, self._divided(workers.size)))
 
     def _muon(self, name: str, gradient: Array, rate: float) -> None:
-        """Momentum, with the step evened out so that rare directions count as much as common ones."""
+        """Momentum, evened out so that rare directions count as much as common ones."""
         weight, mean = self._weights[name], self.state[f"mean/{name}"]
         mean *= _MOMENTUM
         mean += gradient
@@ -113,15 +111,12 @@ class Optimizer:
             square += (1 - second) * (now * now - square)
             weight -= rate * mean / (np.sqrt(square) + 1e-10)
 
-    def _rate_and_decay(self, name: str) -> tuple[float, float]:
-        rates = self._rates
+    def _rate(self, name: str) -> float:
         if self._weights[name].ndim == 1:
-            return rates.vectors, 0.0
+            return self._rates.vectors
         if name.startswith("blocks."):
-            return rates.blocks, self._decay
-        if name == "unembed.weight":
-            return rates.output, 4 * self._decay * rates.table_decay
-        return rates.embedding, 0.5 * self._decay * rates.table_decay
+            return self._rates.blocks
+        return self._rates.output if name == "unembed.weight" else self._rates.embedding
 
     def _divided(self, parts: int) -> list[list[str]]:
         """The weights in groups that take about equally long."""

@@ -144,7 +144,7 @@ def make_plan(
     rates = rates.scaled_to(
         settings.lr or float(f"{rates.blocks * min((2000 / steps) ** 0.25, 1):.3g}")
     )
-    decay, dropout = _regularisation(passes, count_parameters(config) / data.tokens)
+    decay, dropout = _regularisation(passes, steps, recipe.rates[optimizer].blocks)
     plan = Plan(
         config,
         length,
@@ -176,9 +176,12 @@ def check_memory(config: Config, length: int, rows: int = 1, workers: int = 1) -
     )
 
 
-def _regularisation(passes: float, parameters_a_token: float) -> tuple[float, float]:
-    """Weight decay and dropout. The more often a text is seen, the easier it is to learn by heart."""
-    risk = passes * min(parameters_a_token, 4) ** 0.5
-    decay = min(0.03 * max(risk, 1) ** 0.6, 0.5)
-    dropout = min(max(0.1 * math.log2(max(risk, 1) / 8), 0), 0.4)
-    return round(decay, 3), round(dropout, 2)
+def _regularisation(passes: float, steps: int, rate: float) -> tuple[float, float]:
+    """Weight decay and dropout. The more often a text is seen, the easier it is to learn by heart.
+
+    Decay makes the weights forget in about 1 / (rate · decay) steps. What works is to forget in
+    about one pass over the text, and sooner when there are many.
+    """
+    memory = max(min(2 * passes**-1.3, 0.6) * steps, 8)
+    dropout = min(max(0.04 * math.log2(passes / 8), 0), 0.2)
+    return float(f"{1 / (rate * memory):.3g}"), round(dropout, 2)

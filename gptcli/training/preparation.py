@@ -48,7 +48,7 @@ class Prepared:
 def prepared(
     settings: Settings, folder: Folder, state: State, started: float
 ) -> Iterator[Prepared]:
-    """If the state has a fingerprint, the run is being resumed and the folder supplies the model."""
+    """A state with a fingerprint is being resumed, and the folder supplies the model."""
     fingerprint = state.fingerprint
     with ExitStack() as stack:
 
@@ -161,7 +161,8 @@ def _read_corpus(settings: Settings, directory: Path, stack: ExitStack) -> Corpu
             )
         if not copy.stat().st_size:
             raise GptError(
-                f"{'stdin' if name == '-' else name} is empty: there is no text in it to learn from."
+                f"{'stdin' if name == '-' else name} is empty: there is no text "
+                "in it to learn from."
             )
         return copy, None
 

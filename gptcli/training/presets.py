@@ -33,7 +33,7 @@ PRESETS = {
         {**LLAMA.features, "activation": "silu"},
         mlp_ratio=2,
         rates={
-            "muon": Rates(0.035, 0.1, 0.004, 0.01, _TUNED_BETAS, table_decay=True),
+            "muon": Rates(0.035, 0.1, 0.004, 0.01, _TUNED_BETAS),
             "adamw": Rates(0.004, 0.1, 0.004, 0.01, (0.85, 0.99)),
         },
     ),

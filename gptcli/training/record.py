@@ -127,6 +127,9 @@ def save(
 def _yaml(settings: Settings, state: State) -> str:
     heading = "# `gpt train -c train.yaml` repeats this run. Paths are as they were typed.\n"
     if settings.time and state.report:
-        heading += f"# It followed the clock for {settings.time:g} s, so a repeat is close but not exact.\n"
+        heading += (
+            f"# It followed the clock for {settings.time:g} s, so a repeat is "
+            "close but not exact.\n"
+        )
         settings = replace(settings, time=None, steps=state.report["steps"])
     return heading + settings.to_yaml()

@@ -77,7 +77,7 @@ def train(
         if state and state.report:
             note(f"The run in {folder.path} had already finished.")
             yield Finished(
-                Report(**state.report | {"model": str(folder.path)}), record.read_metrics(folder)
+                replace(Report(**state.report), model=str(folder.path)), record.read_metrics(folder)
             )
             return
         if not settings.corpus:
@@ -126,13 +126,12 @@ def _resumed(asked: Settings, state: State) -> Settings:
     """The run's own settings. Its text may have moved, since the fingerprint vouches for it."""
     own, free = state.settings, ("corpus", "val", "encoding", "checkpoint_every")
     for name, value in asked.given().items():
-        if (
-            name not in free
-            and own.get(name, value) != value
-            or (name in ("steps", "time") and name not in own)
+        if (name not in free and own.get(name, value) != value) or (
+            name in ("steps", "time") and name not in own
         ):
             raise UsageError(
-                f"--resume carries on with the run's own settings, and its {name} is {own.get(name, 'not set')}. "
+                f"--resume carries on with the run's own settings, and its {name} is "
+                f"{own.get(name, 'not set')}. "
                 "To train a model further, use --from."
             )
     moved = {name: value for name, value in asked.given().items() if name in free}
@@ -309,12 +308,14 @@ class _Run:
 def _advise(report: Report, checked: list[Metric]) -> None:
     if report.best_step < report.steps:
         note(
-            f"The loss on held-out text was lowest at step {report.best_step:,} of {report.steps:,} "
+            "The loss on held-out text was lowest at step "
+            f"{report.best_step:,} of {report.steps:,} "
             "and rose after that, so those weights were kept."
         )
     last = checked[-1]
     by_heart = last.train_loss is not None and last.train_loss < 0.8 * (last.val_loss or 0)
     if report.passes > 8 and (by_heart or report.best_step < report.steps or report.passes > 30):
         note(
-            f"The model read the text {report.passes:,.0f} times. More text would help it more than more time."
+            f"The model read the text {report.passes:,.0f} times. More text would "
+            "help it more than more time."
         )

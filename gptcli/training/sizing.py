@@ -47,7 +47,7 @@ def machine_speed() -> float:
         return 2 * x.size * weight.shape[1] / (time.perf_counter() - started)
 
     with team(MOST_WORKERS) as workers:
-        return max(workers.map(speed, range(12))) / _REFERENCE * workers.size**0.9
+        return max(workers.map(speed, range(12))) / _REFERENCE * math.pow(workers.size, 0.9)
 
 
 def shape_for(work: float, corpus_bytes: int) -> tuple[int, int, int]:
@@ -58,7 +58,7 @@ def shape_for(work: float, corpus_bytes: int) -> tuple[int, int, int]:
 
 def vocabulary_for(width: int, layers: int, corpus_bytes: int) -> int:
     """Each token needs examples to learn from, and the output layer should not dwarf the blocks."""
-    size = min(256 + 1.8 * math.sqrt(corpus_bytes), 11 * width * layers, 8192)
+    size = min(256 + 1.8 * math.sqrt(corpus_bytes), 10 * width * layers, 8192)
     return max(round(size / 64) * 64, 320)
 
 

@@ -42,7 +42,8 @@ def check_free(path: Path, *, may_reuse: bool) -> None:
         return
     if not is_run_folder(path):
         raise GptError(
-            f"{path} holds files that `gpt train` did not make, so it is left alone. Choose another -o."
+            f"{path} holds files that `gpt train` did not make, so it is left "
+            "alone. Choose another -o."
         )
     if not may_reuse:
         raise GptError(

@@ -74,11 +74,21 @@ class SummaryView(View):
         facts = {
             "layers": f"{c.layers}, each of width {c.width}",
             "attention": f"{c.heads} heads of {c.head_width}{sharing}",
-            "feed-forward": f"{c.width} → {c.mlp_width} → {c.width}, {'gated ' * c.gated}{_ACTIVATIONS[c.activation]}",
-            "norm": f"{'RMSNorm' if c.norm == 'rms' else 'LayerNorm'}, {'after' if c.post_norm else 'before'} each branch",
+            "feed-forward": (
+                f"{c.width} → {c.mlp_width} → {c.width}, "
+                f"{'gated ' * c.gated}{_ACTIVATIONS[c.activation]}"
+            ),
+            "norm": (
+                f"{'RMSNorm' if c.norm == 'rms' else 'LayerNorm'}, "
+                f"{'after' if c.post_norm else 'before'} each branch"
+            ),
             "context": f"{c.context:,} tokens; positions: {c.positions}",
-            "vocabulary": f"{c.vocab_size:,} tokens{'; the same table reads and writes them' * c.tied}",
-            "memory": f"weights {format_bytes(summary.weight_bytes)} in {summary.tensors[0].dtype}{cache}",
+            "vocabulary": (
+                f"{c.vocab_size:,} tokens{'; the same table reads and writes them' * c.tied}"
+            ),
+            "memory": (
+                f"weights {format_bytes(summary.weight_bytes)} in {summary.tensors[0].dtype}{cache}"
+            ),
         }
         yield table(("", ""), ([caption(name), fact] for name, fact in facts.items()))
         yield from ("", _parts_table(summary.parts, width), "")
@@ -134,7 +144,8 @@ class CostView(View):
         cost, c = self.result, self.result.config
         yield title(f"{cost.name}: {cost.parameters:,} parameters")
         yield caption(
-            f"{c.layers} layers of width {c.width:,}, {c.heads} heads, {c.vocab_size:,} tokens; {format_bytes(2 * cost.parameters)} at 16 bits."
+            f"{c.layers} layers of width {c.width:,}, {c.heads} heads, {c.vocab_size:,} "
+            f"tokens; {format_bytes(2 * cost.parameters)} at 16 bits."
         )
         yield from (
             "",
@@ -170,7 +181,8 @@ class CostView(View):
         )
         yield ""
         yield caption(
-            "Doubling the text doubles the matrices' work and the cache, and quadruples attention's. "
+            "Doubling the text doubles the matrices' work and the cache, and "
+            "quadruples attention's. "
             "A multiply-add counts as two FLOPs, masked pairs as none, and the cache at 16 bits. "
             "* is the model's own context."
         )

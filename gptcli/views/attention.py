@@ -1,4 +1,4 @@
-"""Attention as a heat map: numbers for a short text, shades and the strongest links for a long one."""
+"""Attention as a heat map: numbers for a short text, shades and links for a long one."""
 
 import base64
 from collections.abc import Iterable, Mapping, Sequence
@@ -72,7 +72,8 @@ class AttentionView(View):
         unit = "word" if result.words else "token"
         yield title(f"Attention: {self._selection()}")
         yield caption(
-            f"{counted(len(labels), unit)}. Rows look, columns are looked at; each row sums to 100%."
+            f"{counted(len(labels), unit)}. Rows look, columns are looked at; "
+            "each row sums to 100%."
         )
         yield ""
         if self.thumbnails:
@@ -84,12 +85,14 @@ class AttentionView(View):
         if result.sink_removed:
             yield ""
             yield caption(
-                f"The first {unit}, {quoted(result.first)}, took {result.sink_share:.0%}. It is left out, and each row is rescaled."
+                f"The first {unit}, {quoted(result.first)}, took {result.sink_share:.0%}. It "
+                "is left out, and each row is rescaled."
             )
         elif result.sink_share > max(_SINK, 1.2 * self._even_share()):
             yield ""
             yield caption(
-                f"The first {unit}, {quoted(result.first)}, soaks up {result.sink_share:.0%} of the "
+                f"The first {unit}, {quoted(result.first)}, soaks up "
+                f"{result.sink_share:.0%} of the "
                 "others' attention. Heads often park there when they have nothing to fetch. "
                 "--no-sink leaves it out."
             )

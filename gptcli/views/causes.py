@@ -108,7 +108,8 @@ class PatchingView(View):
             "one head's output" if r.by == "head" else "the stream entering one layer at one token"
         )
         yield caption(
-            f"The share of that gap which comes back when {what} is copied from the clean run into the corrupt one."
+            f"The share of that gap which comes back when {what} is copied from the "
+            "clean run into the corrupt one."
         )
         layers = [str(layer) for layer in range(len(r.effects))]
         if r.by == "head":
@@ -132,7 +133,8 @@ class PatchingView(View):
 
             yield from ("", *grid(rows, columns[start : start + across], cell, width, 5))
         yield caption(
-            f"{'Heads' if r.by == 'head' else 'Layers'} across. A negative share pushes the other way."
+            f"{'Heads' if r.by == 'head' else 'Layers'} across. A negative "
+            "share pushes the other way."
         )
 
     def _token(self, position: int) -> str:

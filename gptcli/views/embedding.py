@@ -185,7 +185,8 @@ class SimilaritiesView(View):
         if r.similarity.min() > 0.9:
             yield ""
             yield caption(
-                "A model that was not tuned for similarity puts most texts close together. -m minilm was tuned for it."
+                "A model that was not tuned for similarity puts most texts close together. "
+                "-m minilm was tuned for it."
             )
 
     def _draw_layers(self, by_layer: Array, width: int) -> Drawing:
@@ -216,7 +217,8 @@ class SimilaritiesView(View):
         if stage and lowest[0] - lowest[stage] > 0.01:
             parting = int(np.argmax(lowest < lowest[0] - 0.1 * (lowest[0] - lowest[stage]))) - 1
             yield caption(
-                f"They start to part in layer {parting}, and are furthest apart after layer {stage - 1}."
+                f"They start to part in layer {parting}, and are furthest apart "
+                f"after layer {stage - 1}."
             )
         yield caption("At the input, the word has only its tokens and its position.")
 

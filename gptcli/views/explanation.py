@@ -36,7 +36,8 @@ class ExplanationView(View):
         size, turned = len(r.q), ", turned by its position" if r.rotated else ""
         shown = sorted(largest(r.weights, _SHOWN).tolist())
         yield title(
-            f"How {quoted(r.tokens[r.position])} (position {r.position}) attends in head {r.layer}.{r.head}"
+            f"How {quoted(r.tokens[r.position])} (position {r.position}) attends in "
+            f"head {r.layer}.{r.head}"
         )
         yield ""
         yield Text(f"1. It makes a query q of {size} numbers{turned}:")
@@ -93,7 +94,8 @@ class ExplanationView(View):
         )
         if len(shown) < len(r.tokens):
             yield caption(
-                f"These are the {len(shown)} heaviest of {len(r.tokens):,} tokens. The sums cover all."
+                f"These are the {len(shown)} heaviest of {len(r.tokens):,} "
+                "tokens. The sums cover all."
             )
         if not any(r.masked) and r.position == len(r.tokens) - 1:
             yield caption("No token comes later, so the mask hides nothing in this row.")

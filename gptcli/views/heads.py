@@ -34,7 +34,8 @@ class HeadsView(View):
         r = self.result
         yield title(f"What the {len(r.heads)} heads do")
         yield caption(
-            f"Share of attention, on {r.length} random tokens followed by the same {r.length} again."
+            f"Share of attention, on {r.length} random tokens followed by the "
+            f"same {r.length} again."
         )
         for behaviour, meaning in zip(BEHAVIOURS, _MEANINGS, strict=True):
             score = attrgetter(behaviour)
@@ -50,7 +51,8 @@ class HeadsView(View):
             yield from (
                 "",
                 title(
-                    f"Loss: {r.first_loss:.2f} on the random tokens, {r.repeat_loss:.2f} on their repetition"
+                    f"Loss: {r.first_loss:.2f} on the random tokens, "
+                    f"{r.repeat_loss:.2f} on their repetition"
                 ),
             )
             yield caption(

@@ -1,8 +1,10 @@
 """What each layer would predict."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from rich.text import Text
 
 from gptcli.analysis.lens import Lens
 from gptcli.views.escaping import Token
@@ -30,15 +32,18 @@ class LensView(View):
     def draw(self, width: int) -> Drawing:
         lens = self.result
         yield title(
-            f"What each layer would predict after {quoted(lens.tokens[lens.position])} (position {lens.position})"
+            f"What each layer would predict after {quoted(lens.tokens[lens.position])} "
+            f"(position {lens.position})"
         )
-        yield from ("", *draw_layers(lens, width), "")
+        yield ""
+        yield from draw_layers(lens, width)
+        yield ""
         if lens.settled is not None:
             yield caption(f"{quoted(lens.target)} comes first from layer {lens.settled} on.")
         yield caption("Each layer's stream goes through the final norm and the output layer.")
 
 
-def draw_layers(lens: Lens, width: int) -> Drawing:
+def draw_layers(lens: Lens, width: int) -> Iterator[Text]:
     shown = min(max((width - 32) // _GUESS, 1), len(lens.layers[0].candidates))
     room = width - 19 - shown * _GUESS
     yield line(

@@ -16,7 +16,8 @@ _TERMINAL_SVG = """\
 </style>
 <defs>{lines}</defs>
 <rect width="100%" height="100%" rx="6" fill="#fff"/>
-<g transform="translate({terminal_x}, 0)">{backgrounds}<g class="{unique_id}-matrix">{matrix}</g></g>
+<g transform="translate({terminal_x}, 0)">{backgrounds}
+<g class="{unique_id}-matrix">{matrix}</g></g>
 </svg>
 """
 

@@ -15,9 +15,22 @@ from gptcli.views.view import Drawing, Row, View
 
 _ROWS = 16
 _STORIES = {
-    "learned": "Training set these numbers. Near positions play similar parts in a text, so they tend to end up with similar vectors.",
-    "sinusoidal": "Each pair of dimensions is a sine and a cosine, fast on the left and slow on the right. One step moves only the fast ones, so near positions are alike.",
-    "rope": "Each pair of a head's dimensions turns like a clock hand, fast on the left and slow on the right; shown are each angle's cosine and sine. Nothing is added to the token: q and k are turned.",
+    "learned": (
+        "Training set these numbers. Near positions play similar parts in "
+        "a text, so they tend "
+        "to end up with similar vectors."
+    ),
+    "sinusoidal": (
+        "Each pair of dimensions is a sine and a cosine, fast on the "
+        "left and slow on the "
+        "right. One step moves only the fast ones, so near positions are alike."
+    ),
+    "rope": (
+        "Each pair of a head's dimensions turns like a clock hand, fast on "
+        "the left and slow on "
+        "the right; shown are each angle's cosine and sine. Nothing is added to the "
+        "token: q and k are turned."
+    ),
 }
 
 
@@ -55,7 +68,8 @@ class PositionsView(View):
         scale = max(float(np.quantile(np.abs(values), 0.95)), 1e-9)
 
         yield title(
-            f"{code.kind.replace('rope', 'rotary').capitalize()} positions: {count:,} vectors of {dimensions} numbers"
+            f"{code.kind.replace('rope', 'rotary').capitalize()} positions: {count:,} "
+            f"vectors of {dimensions} numbers"
         )
         yield from (caption(_STORIES[code.kind]), "")
         for position, row in zip(rows, (values / scale).tolist(), strict=True):

@@ -1,6 +1,6 @@
 """The table of next tokens."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,15 +67,16 @@ class PredictionView(View):
             yield caption(f"At temperature {odds.temperature:g}: {'; '.join(facts)}.")
             for cut in odds.removed:
                 yield caption(
-                    f"  {cut.filter} removed {counted(cut.tokens, 'token')}, which held {percent(cut.probability)}."
+                    f"  {cut.filter} removed {counted(cut.tokens, 'token')}, which held "
+                    f"{percent(cut.probability)}."
                 )
 
 
-def draw_odds(tables: Sequence[Odds], width: int) -> Drawing:
+def draw_odds(tables: Sequence[Odds], width: int, *, logits: bool = True) -> Iterator[Text]:
     """A header, then one row for each candidate. All bars share one scale."""
     candidates = tables[0].candidates
     label = max(widest((Token(each.token) for each in candidates), min(18, width // 3)), 5)
-    logit = 8 if width - label > 10 + 14 * len(tables) else 0
+    logit = 8 if logits and width - label > 10 + 14 * len(tables) else 0
     column = max((width - label - logit) // len(tables), 7)
     tallest = max(each.probability for odds in tables for each in odds.candidates)
 

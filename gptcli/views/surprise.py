@@ -112,7 +112,8 @@ class ScoreView(View):
         for score in self.scores:
             if len(score.losses) > score.window:
                 yield caption(
-                    f"{score.model} read the text in consecutive windows of {score.window:,} tokens."
+                    f"{score.model} read the text in consecutive windows of "
+                    f"{score.window:,} tokens."
                 )
 
     @property
@@ -221,8 +222,10 @@ class ContextView(View):
                 )
             )
             yield caption(
-                f"{score.model} gets nine tenths of its gain from a window of {counted(enough, 'token')}. "
-                f"Each point scores the same {counted(use.tokens, 'token')}, cut into windows of that size."
+                f"{score.model} gets nine tenths of its gain from a window of "
+                f"{counted(enough, 'token')}. "
+                f"Each point scores the same {counted(use.tokens, 'token')}, cut "
+                "into windows of that size."
             )
 
     def _chart(self) -> Chart:

@@ -1,5 +1,6 @@
 """The forward pass, stage by stage."""
 
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -59,7 +60,8 @@ class TraceView(View):
     def draw(self, width: int) -> Drawing:
         trace = self.result
         yield title(
-            f"Following {quoted(trace.tokens[trace.position])} (position {trace.position}) through the model"
+            f"Following {quoted(trace.tokens[trace.position])} (position "
+            f"{trace.position}) through the model"
         )
         start = max(trace.position - 11, 0)
         yield Text.assemble("… " if start else "", chips(trace.tokens[start : start + 12]))
@@ -84,7 +86,9 @@ class TraceView(View):
             yield line(
                 (f"{label.removesuffix('.normalized'):<18}", "bold" if other else ""),
                 (f"{shape:>{column}} ", BLUE),
-                f"{values[:15].rsplit(' ', 1)[0] if name == 'ids' and len(values) > 15 else values:<16}",
+                textwrap.shorten(values, 15, placeholder=" …").ljust(16)
+                if name == "ids"
+                else values.ljust(16),
                 ("the same stages, other weights" if other else MEANINGS[name], GREY),
             )
         if trace.prediction:
@@ -94,7 +98,8 @@ class TraceView(View):
                 + "  ".join(f"{quoted(t)}\xa0{percent(p)}" for t, p in trace.prediction[:4])
             )
         yield caption(
-            "Shapes cover the whole text. Values are this token's first, in head 0. A norm's full name ends in .normalized."
+            "Shapes cover the whole text. Values are this token's first, in head 0. A "
+            "norm's full name ends in .normalized."
         )
 
 

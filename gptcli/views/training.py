@@ -51,7 +51,8 @@ class ReportView(View):
                 f"That is {1 - min(checked) / checked[0]:.1%} lower than before fine-tuning."
             )
         yield caption(
-            f"{r.parameters:,} parameters, {r.steps:,} steps, {r.seconds:.1f} s, {r.tokens_per_second:,.0f} tokens/s"
+            f"{r.parameters:,} parameters, {r.steps:,} steps, {r.seconds:.1f} s, "
+            f"{r.tokens_per_second:,.0f} tokens/s"
         )
         yield from ("", Padding(Text(prose(r.sample.strip()), "italic"), (0, 2), expand=False), "")
         yield Text(f"Saved in {visible(r.model)}. Try next:")

@@ -112,7 +112,8 @@ class DriftView(View):
         for step in dict.fromkeys([steps[0], steps[min(1, len(steps) - 1)], steps[-1]]):
             view = WordMapView(replace(self.maps[step], clusters=last.clusters))
             yield title(
-                f"Step {step:,}: these two axes show {sum(view.result.shares[:2]):.0%} of the variance"
+                f"Step {step:,}: these two axes show "
+                f"{sum(view.result.shares[:2]):.0%} of the variance"
             )
             yield from view.chart(self._frame()).draw(width, 11)
         yield caption(

@@ -1,0 +1,8 @@
+# The built-in demo model. `make demo-model` trains it; so does `gpt train -c examples/demo.yaml`.
+corpus: examples/corpus.txt
+vocab_size: 1024  # enough for nearly every word of this corpus to be one token
+layers: 3
+heads: 4
+width: 64
+context: 64
+steps: 2500

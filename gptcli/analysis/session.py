@@ -1,0 +1,86 @@
+"""A model looked at again and again while its text changes, as `gpt explore` does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gptcli.analysis.edits import Head, ablated
+from gptcli.analysis.explanation import head_activations, of_head
+from gptcli.analysis.lens import Lens, read_streams, stream_names
+from gptcli.checkpoint.loading import Model, as_batch
+from gptcli.generation.decoder import shared_start
+from gptcli.model.arrays import Array
+from gptcli.model.attention import attend
+from gptcli.model.cache import Cache
+from gptcli.model.config import Config
+from gptcli.model.taps import capture
+from gptcli.model.transformer import forward
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    config: Config
+    ids: list[int]
+    tokens: list[str]
+    off: frozenset[Head]
+    qkv: dict[str, Array]  # every layer's, each [token, heads, head_width]
+    logits: Array | None  # for the next token; None for an encoder
+    lens: Lens | None
+
+    def head(self, layer: int, head: int) -> tuple[Array, Array, Array]:
+        return of_head([self.qkv[name] for name in head_activations(self.config, layer)], head)
+
+    def pattern(self, layer: int, head: int, rows: range) -> Array:
+        """[rows, keys]. Keeping q and k takes far less memory than keeping every head's matrix."""
+        q, k, v = (x[None, :, None] for x in self.head(layer, head))
+        keys = rows.stop if self.config.causal else len(self.ids)
+        seen: dict[str, Array] = {}
+        attend(
+            q[:, rows.start : rows.stop],
+            k[:, :keys],
+            v[:, :keys],
+            scale=self.config.score_scale(layer),
+            causal=self.config.causal,
+            tap=lambda name, x: seen.setdefault(name, x),
+        )
+        pattern: Array = seen["attn.pattern"][0, 0]
+        return pattern
+
+
+class Session:
+    """Runs only the tokens that differ from those of the last look."""
+
+    def __init__(self, model: Model, off: frozenset[Head] = frozenset()) -> None:
+        self.off, self._model = off, ablated(model, off)
+        self._last: Snapshot | None = None
+        self._cache: Cache | None = None
+
+    def look(self, ids: Sequence[int]) -> Snapshot:
+        model, config, last = self._model, self._model.config, self._last
+        if last and last.ids == ids:
+            return last
+        reused = 0
+        if last and self._cache and len(ids) <= self._cache.capacity:
+            reused = self._cache.length = shared_start(last.ids, ids[:-1])
+        elif config.causal:
+            self._cache = Cache(config, 1, min(2 * len(ids) + 256, config.context))
+
+        names = [name for layer in range(config.layers) for name in head_activations(config, layer)]
+        taps, kept = capture(names + stream_names(config))
+        self._last = None  # if the pass fails, the cache is not trusted again
+        forward(model.transformer, as_batch(ids[reused:]), cache=self._cache, taps=taps)
+        qkv = {
+            n: np.concatenate([last.qkv[n][:reused], kept[n][0]]) if last else kept[n][0]
+            for n in names
+        }
+
+        labels, logits, lens = model.tokenizer.labels(ids), None, None
+        if config.causal:
+            by_layer = model.logits(np.stack([kept[name][0, -1] for name in stream_names(config)]))
+            logits, lens = (
+                by_layer[-1],
+                read_streams(model, labels, len(ids) - 1, by_layer, None, 3),
+            )
+        self._last = Snapshot(config, list(ids), labels, self.off, qkv, logits, lens)
+        return self._last

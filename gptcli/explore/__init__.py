@@ -1,0 +1,1 @@
+"""`gpt explore`: the same results as the commands, live, in a Textual app."""

@@ -1,0 +1,260 @@
+"""The app: keys and clicks change the controls; a thread runs the model; the panels redraw."""
+
+import asyncio
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from rich.text import Text
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.widgets import Input, Static
+
+from gptcli.analysis.prediction import Odds, odds
+from gptcli.analysis.session import Session, Snapshot
+from gptcli.checkpoint.loading import Model
+from gptcli.errors import GptError
+from gptcli.explore import panels
+from gptcli.explore.controls import STOPS, Controls
+from gptcli.generation.generate import prompt_of
+from gptcli.text.stream import TextStream
+from gptcli.views.escaping import visible
+from gptcli.views.style import RED, line
+
+_DIALS = {"l": "layer", "h": "head", "t": "temperature", "k": "top_k", "p": "top_p"}
+_MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
+
+
+class Panel(Static):
+    auto_links = False  # or Textual would underline all that is clickable
+
+    def show(self, lines: list[Text]) -> None:
+        for text in lines:
+            text.truncate(self.size.width, overflow="crop")
+        self.update(line(Text("\n").join(lines)), layout=False)
+
+
+class Explorer(App[None]):
+    ENABLE_COMMAND_PALETTE = False
+    AUTO_FOCUS = None
+    CSS = """
+    Screen { overflow: hidden }
+    Panel { height: 1; text-wrap: nowrap }
+    #board, #map, #lens { height: 1fr }
+    #map { width: 3fr; height: 100%; padding-right: 1 }
+    #side { width: 2fr; min-width: 35; max-width: 64 }
+    #next { height: 50%; max-height: 11 }
+    #sums { height: 3 }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("space", "sample"),
+        Binding("u,backspace", "undo"),
+        Binding("x", "switch_head"),
+        Binding("e,enter", "edit"),
+        Binding("escape", "leave_prompt"),
+        Binding("q,ctrl+c", "quit"),
+        *(Binding(str(number), f"pick({number})") for number in range(1, 10)),
+        *(Binding(key, f"move{step}") for key, step in _MOVES.items()),
+        *(Binding(key, f"turn('{name}', -1)") for key, name in _DIALS.items()),
+        *(Binding(key.upper(), f"turn('{name}', 1)") for key, name in _DIALS.items()),
+    ]
+
+    def __init__(self, model: Model, text: str = "", seed: int | None = None) -> None:
+        super().__init__()
+        self.model, self.controls = model, Controls()
+        self.snapshot: Snapshot | None = None
+        self.untouched: Snapshot | None = None  # the same text with no head switched off
+        self.table: Odds | None = None
+        self._sessions = [Session(model), Session(model)]
+        self._history: list[tuple[str, list[int]]] = []
+        self._samples_owed, self._busy, self._problem = 0, False, ""
+        self._random, self._thread = np.random.default_rng(seed), ThreadPoolExecutor(1)
+        self._place(text, self._ids_of(text))
+
+    def compose(self) -> ComposeResult:
+        hint = f"Type a text for {visible(self.model.name)}, then Enter"
+        yield Input(_editable(self.controls.text), hint, compact=True, select_on_focus=False)
+        yield Panel(id="tokens")
+        with Horizontal(id="board"):
+            yield Panel(id="map")
+            with Vertical(id="side"):
+                yield Panel(id="next")
+                yield Panel(id="lens")
+        yield from (Panel(id="sums"), Panel(id="dials"), Panel(id="keys"))
+
+    def on_mount(self) -> None:
+        warnings.showwarning = self._notify_of  # stderr is under the screen
+        if not self.controls.text:
+            self.action_edit()
+        self.call_after_refresh(self._changed)
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._redraw)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if event.value == _editable(self.controls.text) and not self._problem:
+            return
+        try:
+            self._place(text := event.value.replace("↵", "\n"), self._ids_of(text))
+            self._history.clear()
+        except GptError as error:
+            self._problem = str(error)
+        self._changed()
+
+    def on_input_submitted(self) -> None:
+        self.action_leave_prompt()
+
+    def action_edit(self) -> None:
+        self.query_one(Input).focus().action_end()
+
+    def action_leave_prompt(self) -> None:
+        self.set_focus(None)
+
+    def action_turn(self, name: str, by: int) -> None:
+        """These only redraw: the model does not run."""
+        controls, config = self.controls, self.model.config
+        if name in STOPS:
+            place = STOPS[name].index(getattr(controls.sampling, name)) + by
+            changes: dict[str, Any] = {name: STOPS[name][min(max(place, 0), len(STOPS[name]) - 1)]}
+            controls.sampling = replace(controls.sampling, **changes)
+            self._redraw("next", "dials")
+            return
+        setattr(controls, name, (getattr(controls, name) + by) % getattr(config, f"{name}s"))
+        self._redraw("map", "sums", "dials")
+
+    def action_move(self, down: int, right: int) -> None:
+        self.action_select(self.controls.query + down, self.controls.key + right)
+
+    def action_select(self, query: int, key: int) -> None:
+        last = max(len(self.controls.ids) - 1, 0)
+        self.controls.query, self.controls.key = (min(max(at, 0), last) for at in (query, key))
+        self.set_focus(None)
+        self._redraw("map", "sums")
+
+    def action_sample(self) -> None:
+        self._samples_owed += self.model.config.causal
+        self._changed()
+
+    def action_pick(self, number: int) -> None:
+        if self.table and self._is_current() and number <= len(self.table.candidates):
+            self._append(self.table.candidates[number - 1].id)
+            self._changed()
+
+    def action_undo(self) -> None:
+        self._samples_owed = 0
+        if self._history:
+            self._place(*self._history.pop())
+            self._show_text()
+            self._changed()
+
+    def action_switch_head(self) -> None:
+        self.controls.off ^= {(self.controls.layer, self.controls.head)}
+        self._changed()
+
+    def _ids_of(self, text: str) -> list[int]:
+        if text:
+            return self.model.read(text).ids
+        return prompt_of(self.model, "").window.ids if self.model.config.causal else []
+
+    def _place(self, text: str, ids: list[int]) -> None:
+        controls, self._problem = self.controls, ""
+        controls.text, controls.ids = text, ids
+        controls.query = controls.key = max(len(ids) - 1, 0)
+
+    def _append(self, token: int) -> None:
+        """The token itself is kept: encoding the longer text again might cut it differently."""
+        controls = self.controls
+        if len(controls.ids) >= self.model.config.context:
+            self._samples_owed = 0
+            self.notify(f"The context of {self.model.config.context:,} tokens is full.")
+            return
+        self._history.append((controls.text, controls.ids))
+        (typed, first), ids = self._history[0], [*controls.ids, token]
+        stream = TextStream(self.model.tokenizer, first)
+        self._place(typed + stream.add(*ids[len(first) :]) + stream.finish(), ids)
+        self._show_text()
+
+    def _show_text(self) -> None:
+        prompt = self.query_one(Input)
+        with prompt.prevent(Input.Changed):
+            prompt.value = _editable(self.controls.text)
+        prompt.action_end()
+
+    def _is_current(self) -> bool:
+        shown, wanted = self.snapshot, self.controls
+        return not wanted.ids or (
+            shown is not None and (shown.ids, shown.off) == (wanted.ids, wanted.off)
+        )
+
+    def _changed(self) -> None:
+        if not self._busy:
+            self._busy = True
+            self.run_worker(self._catch_up())
+
+    async def _catch_up(self) -> None:
+        """Run the model until the screen is current. Texts typed meanwhile are skipped."""
+        controls, loop = self.controls, asyncio.get_running_loop()
+        try:
+            while not self._is_current() or self._samples_owed:
+                if not self._is_current():
+                    looked = loop.run_in_executor(
+                        self._thread, self._look, controls.ids, controls.off
+                    )
+                    self.untouched, self.snapshot = await looked
+                    self._redraw()
+                elif self.snapshot and self.snapshot.logits is not None:
+                    self._samples_owed -= 1
+                    self._append(
+                        controls.sampling.distribution(self.snapshot.logits).draw(self._random)
+                    )
+        except GptError as error:
+            self._problem, self._samples_owed, self.snapshot = str(error), 0, None
+        finally:
+            self._busy = False
+        self._redraw("tokens", "dials", "keys")
+
+    def _look(self, ids: list[int], off: frozenset[tuple[int, int]]) -> tuple[Snapshot, Snapshot]:
+        if off and self._sessions[1].off != off:
+            self._sessions[1] = Session(self.model, off)
+        return self._sessions[0].look(ids), self._sessions[bool(off)].look(ids)
+
+    def _redraw(self, *names: str) -> None:
+        for panel in self.query(Panel):
+            if (not names or panel.id in names) and panel.size.area:
+                panel.show(self._drawing(panel.id, *panel.size))
+
+    def _drawing(self, name: str | None, width: int, height: int) -> list[Text]:
+        controls, snapshot = self.controls, self.snapshot
+        if name in ("dials", "keys"):
+            return panels.dials(controls) if name == "dials" else panels.keys()
+        if name == "tokens" and self._problem:
+            return [line((visible(self._problem), RED))]
+        if snapshot is None:
+            return []
+        if name == "tokens":
+            return panels.token_strip(snapshot, width)
+        if name == "map":
+            return panels.heat_map(snapshot, controls, width, height)
+        if name == "sums":
+            return panels.arithmetic(snapshot, controls, width)
+        if snapshot.lens is None or snapshot.logits is None:
+            return [line("An encoder predicts no next token.")] if name == "next" else []
+        if name == "lens":
+            return panels.lens_rows(snapshot.lens, width, height)
+        self.table = odds(
+            self.model, snapshot.logits, (), controls.sampling, min(max(height - 2, 1), 9)
+        )
+        before = None
+        if snapshot.off and self.untouched and self.untouched.logits is not None:
+            before = controls.sampling.probabilities(self.untouched.logits)
+        return panels.next_tokens(self.table, before, sorted(snapshot.off), width)
+
+    def _notify_of(self, message: Warning | str, *_: Any, **__: Any) -> None:
+        self.notify(visible(str(message)), markup=False)
+
+
+def _editable(text: str) -> str:
+    return visible(text.replace("\n", "↵"))
