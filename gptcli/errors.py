@@ -13,6 +13,11 @@ class UsageError(GptError):
     """A request that cannot be right as it was made: a bad option or value."""
 
 
+class NotNumbers(GptError):
+    def __init__(self) -> None:
+        super().__init__("The model's outputs are not numbers: its weights or edits are broken.")
+
+
 class Note(UserWarning):
     """Something to know about a result. The command line prints each once, on stderr."""
 

@@ -12,7 +12,7 @@ from gptcli.model.arrays import Array
 from gptcli.model.transformer import forward, unembed
 
 BEHAVIOURS = ("previous_token", "duplicate_token", "induction", "first_token")
-_LENGTH, _TEXTS = 50, 2
+_LENGTH, _TEXTS, _COMMON = 50, 2, 20_000
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,9 @@ class HeadScores:
 
 def score_heads(model: Model, seed: int = 0) -> HeadScores:
     config, tokenizer = model.config, model.tokenizer
-    ordinary = np.setdiff1d(np.arange(tokenizer.vocab_size), list(tokenizer.specials.values()))
+    # Vocabularies list commoner tokens first. The rarest were seldom trained, and behave oddly.
+    common = np.arange(min(tokenizer.vocab_size, _COMMON))
+    ordinary = np.setdiff1d(common, list(tokenizer.specials.values()))
     if (length := min(_LENGTH, (config.context - 1) // 2, len(ordinary))) < 2:
         raise GptError(
             "Finding these heads takes a context of 5 tokens or more, and 2 in the vocabulary."

@@ -72,7 +72,9 @@ class Model:
         ):
             raise UsageError(f"{token!r} is not a token.")
         if len(ids) > 1:
-            first = tokenizer.labels(ids)[0]
+            first, *rest = tokenizer.labels(ids)
+            if first.isspace():
+                raise UsageError(f"{token!r} is not one token, but {[first, *rest]}. Name one.")
             note(f"{token!r} takes {len(ids)} tokens, so its first, {first!r}, stands for it.")
         return ids[0]
 

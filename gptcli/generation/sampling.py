@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gptcli.errors import GptError, UsageError
+from gptcli.errors import UsageError
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.ops import softmax
 
@@ -38,7 +38,9 @@ class Sampling:
             "--top-k must be 0 (off) or more": self.top_k >= 0,
             "--top-p must be between 0 and 1": 0 <= self.top_p <= 1,
             "--min-p must be between 0 and 1": 0 <= self.min_p <= 1,
-            "--repeat-penalty must be above 0 (1 is off)": 0 < self.repeat_penalty < math.inf,
+            "--repeat-penalty must be between 0.01 and 100 (1 is off)": 0.01
+            <= self.repeat_penalty
+            <= 100,
         }
         for rule, holds in rules.items():
             if not holds:
@@ -58,8 +60,6 @@ class Sampling:
             penalty = np.where(logits[repeats] > 0, 1 / self.repeat_penalty, self.repeat_penalty)
             logits[repeats] *= penalty
         best = int(logits.argmax())
-        if not math.isfinite(logits[best]):
-            raise GptError("The model's scores are not numbers: its weights or edits are broken.")
         if self.temperature == 0:
             return Distribution(np.array([best]), np.ones(1), {"greedy": 1})
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gptcli.errors import GptError
+from gptcli.errors import GptError, NotNumbers
 from gptcli.model import ops
 from gptcli.model.activations import ACTIVATIONS
 from gptcli.model.arrays import Array, Ids
@@ -21,6 +21,7 @@ from gptcli.model.attention import attend, join_heads, split_heads
 from gptcli.model.cache import Cache
 from gptcli.model.config import Config
 from gptcli.model.positions import rope_speeds, rope_turns, rotate, sinusoids
+from gptcli.model.tape import is_recording
 from gptcli.model.taps import Taps, chain
 
 
@@ -70,7 +71,7 @@ def forward(
         x = block(run, x)
     if cache:
         cache.length += ids.shape[1]
-    return x
+    return _checked(x)
 
 
 def embed(run: "_Pass", ids: Ids, positions: Ids) -> Array:
@@ -148,14 +149,14 @@ def mlp(run: "_Pass", x: Array) -> Array:
 @np.errstate(all="ignore")
 def final_norm(model: Transformer, x: Array, taps: Taps | None = None) -> Array:
     """The residual stream as the output layer reads it: transformers' `last_hidden_state`."""
-    return _Pass(model, taps or {}).norm("ln_final", x) if model.config.final_norm else x
+    return _checked(_Pass(model, taps or {}).norm("ln_final", x)) if model.config.final_norm else x
 
 
 @np.errstate(all="ignore")
 def unembed(model: Transformer, x: Array, taps: Taps | None = None) -> Array:
     """The residual stream [..., width] → a score for each possible next token [..., vocab]."""
     logits = ops.linear(final_norm(model, x, taps), output_table(model), None)
-    return _Pass(model, taps or {}).tap("logits", logits)
+    return _Pass(model, taps or {}).tap("logits", logits if is_recording() else _checked(logits))
 
 
 def output_table(model: Transformer) -> Any:
@@ -163,6 +164,12 @@ def output_table(model: Transformer) -> Any:
     if not model.config.causal:
         raise GptError("An encoder does not predict the next token.")
     return model.weights["unembed.weight" if "unembed.weight" in model.weights else "embed.weight"]
+
+
+def _checked(x: Array) -> Array:
+    if not np.isfinite(x).all():
+        raise NotNumbers
+    return x
 
 
 def _unchanged(x: Array) -> Array:

@@ -13,6 +13,7 @@ from gptcli.text.tokenizer import Tokenizer
 Form = TypeVar("Form")
 
 _CUT = re.compile(r" (?<=\S )")
+_WORD_EDGE = re.compile(r"(?<=\w)(?=\W)")
 _REMEMBERED = 500_000  # distinct pieces, about 100 MB
 _LONGEST_PIECE = 2**18
 _PROBE = "of the  New York, it's 1 000 e. g.\n\n in a\tb (c) d'un è 人 生 \n"
@@ -62,16 +63,13 @@ class BulkEncoder(Generic[Form]):
         return list(map(self._form, self._tokenizer.encode_bare(texts)))
 
     def _last_safe_cut(self, text: str) -> int:
-        """For text without spaces: a line start near the end where a cut changes no id, or 0."""
-        end = len(text) - 200
-        for _ in range(20):
-            if (end := text.rfind("\n", 0, end) + 1) <= 0:
-                break
+        """For text without spaces: a word's edge near the end where a cut changes no id, or 0."""
+        edges = _WORD_EDGE.finditer(text, len(text) - 20_000, len(text) - 200)
+        for end in reversed([edge.start() for edge in edges][-20:]):
             before, after = text[max(end - 200, 0) : end], text[end : end + 200]
             left, right, both = self._tokenizer.encode_bare([before, after, before + after])
             if left + right == both:
                 return end
-            end -= 1
         return 0
 
 

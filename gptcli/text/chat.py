@@ -1,24 +1,24 @@
 """A conversation as the model's own chat template spells it."""
 
+import atexit
 import json
 import re
+import subprocess
 import sys
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from datetime import datetime
-from typing import Any, NoReturn, TypedDict
-
-from jinja2.exceptions import SecurityError
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+from typing import TypedDict
 
 from gptcli.errors import GptError
 from gptcli.text.tokenizer import Tokenizer
 
 _BREAK = "\ufdd0"  # a code point that Unicode reserves for a program's internal use
-_SECONDS = 2.0
-_LARGEST = 10**7
+_MOST_ADDED = 10**6  # characters that a template may add to the messages
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class Message(TypedDict):
@@ -52,49 +52,33 @@ def _render(tokenizer: Tokenizer, messages: Sequence[Message]) -> str:
     source = chat_template(tokenizer)
     roles = ("bos_token", "eos_token", "pad_token", "unk_token")
     names = {role: spelling for role in roles if (spelling := tokenizer.named(role))}
-    try:
-        template = _Sandbox().from_string(source)
-        with _deadline():
-            return template.render(messages=messages, add_generation_prompt=True, **names)
-    except Exception as error:  # a template is a stranger's program: it can fail in any way
-        raise GptError(f"The model's chat template failed: {error or repr(error)}") from None
+    request = json.dumps([source, {"messages": messages, "add_generation_prompt": True, **names}])
+    with _ONE_AT_A_TIME:
+        worker = _worker()
+        assert worker.stdin and worker.stdout
+        try:
+            print(request, file=worker.stdin, flush=True)
+            answer = json.loads(worker.stdout.readline(2 * len(request) + _MOST_ADDED))
+        except BaseException as error:  # it would answer the next request with this one's rest
+            _stop(worker)
+            _worker.cache_clear()
+            if not isinstance(error, ValueError | OSError):
+                raise
+            answer = {"error": "it took too much time or memory"}
+    if "error" in answer:
+        raise GptError(f"The model's chat template failed: {answer['error'][:200]}")
+    return str(answer["text"])
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
-    """The environment that templates expect from transformers, with bounds on sizes."""
-
-    intercepted_binops = frozenset({"*", "**", "+"})
-
-    def __init__(self) -> None:
-        super().__init__(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        self.filters["tojson"] = lambda x, **how: json.dumps(x, **{"ensure_ascii": False, **how})
-        self.globals["raise_exception"] = _refuse
-        self.globals["strftime_now"] = lambda layout: datetime.now().strftime(layout)
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        a, b = (abs(x) if isinstance(x, int | float) else len(x) for x in (left, right))
-        size = a + b if operator == "+" else a * b if operator == "*" else a ** min(b, 64)
-        if size > _LARGEST:
-            _refuse("it builds a value that is too large")
-        return super().call_binop(context, operator, left, right)
+@cache
+def _worker() -> "subprocess.Popen[str]":
+    # -P keeps the current directory, which may be a model's folder, off the import path.
+    command = [sys.executable, "-P", str(Path(__file__).with_name("template_worker.py"))]
+    worker = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True)
+    atexit.register(_stop, worker)
+    return worker
 
 
-def _refuse(reason: str) -> NoReturn:
-    raise SecurityError(reason)
-
-
-@contextmanager
-def _deadline() -> Iterator[None]:
-    """Jinja's sandbox lets a template loop for ever, so the clock is read at each line."""
-    end, earlier = time.monotonic() + _SECONDS, sys.gettrace()
-
-    def watch(*_: Any) -> Any:
-        return watch if time.monotonic() < end else _refuse(f"it ran for over {_SECONDS:.0f} s")
-
-    sys.settrace(watch)
-    try:
-        yield
-    finally:
-        sys.settrace(earlier)
+def _stop(worker: "subprocess.Popen[str]") -> None:
+    with suppress(OSError), worker:
+        worker.kill()

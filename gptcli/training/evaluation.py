@@ -59,10 +59,9 @@ class Evaluator:
     def bits_per_byte(self, loss: float) -> float:
         return loss / math.log(2) * self._data.tokens / self._data.size
 
-    def check(self, tally: Tally, seconds: float, train_loss: float | None) -> bool:
-        """Measure the weights, and keep them if they are the best. False if they are broken."""
-        if not math.isfinite(loss := self.loss()):
-            return False
+    def check(self, tally: Tally, seconds: float, train_loss: float | None) -> None:
+        """Measure the weights, and keep them if they are the best."""
+        loss = self.loss()
         model, weights = self._run.model, self._run.model.transformer.weights
         sample = self.write(12 if count_parameters(model.config) > LARGE else 32)
         self.metrics.append(
@@ -85,7 +84,6 @@ class Evaluator:
                 del self.snapshots[
                     min(steps[2:-1], key=lambda s: int(s) / int(steps[steps.index(s) - 1]))
                 ]
-        return True
 
     def final_loss(self) -> float:
         """Of the best weights, which become the model's. On all held-out text if time allows."""

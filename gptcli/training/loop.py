@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from gptcli.errors import NotNumbers
 from gptcli.model import ops
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.batching import by_length
@@ -52,11 +53,10 @@ class Trainer:
         shares = list(
             self.workers.map(lambda n: self._gradient(rows[n::threads], tokens, n), range(threads))
         )
-        if math.isfinite(loss := sum(loss for loss, _ in shares)):
-            throttle = plan.throttle(tally.steps, progress)
-            self.optimizer.step(
-                [share for _, share in shares], tally.steps + 1, throttle, self.workers
-            )
+        if not math.isfinite(loss := sum(loss for loss, _ in shares)):
+            raise NotNumbers
+        throttle = plan.throttle(tally.steps, progress)
+        self.optimizer.step([share for _, share in shares], tally.steps + 1, throttle, self.workers)
 
         tally.rows[str(length)] = drawn + count
         tally.steps += 1

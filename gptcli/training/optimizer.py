@@ -69,7 +69,7 @@ class Optimizer:
                     gradient += share[name]
                 weight, rate = self._weights[name], self._rate(name)
                 if weight.ndim == 2 and self._decay:  # against learning the text by heart
-                    weight *= 1 - throttle * min(self._rates.blocks * self._decay, 1)
+                    weight *= 1 - throttle * self._shrinkage(name)
                 if name in self._by_muon:
                     self._muon(name, gradient, throttle * rate)
                 else:
@@ -117,6 +117,10 @@ class Optimizer:
         if name.startswith("blocks."):
             return self._rates.blocks
         return self._rates.output if name == "unembed.weight" else self._rates.embedding
+
+    def _shrinkage(self, name: str) -> float:
+        """The output layer learns slowly, so it also forgets slowly."""
+        return min(self._rates.blocks * self._decay, 1) * (0.4 if name == "unembed.weight" else 1)
 
     def _divided(self, parts: int) -> list[list[str]]:
         """The weights in groups that take about equally long."""

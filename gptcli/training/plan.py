@@ -19,6 +19,7 @@ from gptcli.training.settings import OptimizerName, Settings
 MICRO_BATCH = 1100  # tokens that go through the model together
 LARGE = 20_000_000  # parameters
 _SHORT_ROWS = ((0.4, 32), (0.75, 64))  # (until this progress, tokens a row)
+_LARGEST_STEP = 4_000_000  # tokens
 _FULL_ROWS_EVERY = 6  # steps
 
 
@@ -136,6 +137,8 @@ def make_plan(
     # More work goes both into more steps and into larger ones.
     usual_step = 512 if count_parameters(config) > LARGE else min(max(tokens**0.5, 512), 16384)
     batch = settings.batch or 2 * max(round(usual_step / row / 2), 1)
+    if batch * length > _LARGEST_STEP:
+        raise UsageError(f"--batch times --context must be at most {_LARGEST_STEP:,} tokens.")
     steps = settings.steps or max(round(tokens / (batch * row)), 20)
     passes = steps * batch * row / data.tokens
 
@@ -183,5 +186,5 @@ def _regularisation(passes: float, steps: int, rate: float) -> tuple[float, floa
     about one pass over the text, and sooner when there are many.
     """
     memory = max(min(2 * passes**-1.3, 0.6) * steps, 8)
-    dropout = min(max(0.04 * math.log2(passes / 8), 0), 0.2)
+    dropout = min(max(0.03 * math.log2(passes / 16), 0), 0.1)
     return float(f"{1 / (rate * memory):.3g}"), round(dropout, 2)

@@ -3,8 +3,9 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields, replace
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin
 
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.loading import Model
@@ -60,15 +61,37 @@ class State:
     progress: float = 0.0
     recent_losses: list[float] = field(default_factory=list)
     report: dict[str, Any] | None = None  # once it has finished
+    diverged: bool = False
+
+
+Record = TypeVar("Record", Metric, Report, State)
 
 
 def read_state(folder: Folder) -> State | None:
     """A request that never reached a checkpoint is newer than any model beside it."""
     name = REQUEST if folder.has(REQUEST) and folder.json(REQUEST) else STATE
+    if not folder.has(name):
+        return None
     try:
-        return State(**folder.json(name)) if folder.has(name) else None
+        state = _rebuilt(State, folder.json(name))
+        if state.report is not None:
+            _rebuilt(Report, state.report)
+        return state
     except TypeError:
         raise GptError(f"{folder.file(name)} is damaged, so this run cannot be resumed.") from None
+
+
+def _rebuilt(kind: type[Record], values: Any) -> Record:
+    """A record from its JSON. TypeError if a field is missing or holds the wrong kind of value."""
+    record = kind(**values)
+    for spec in fields(record):
+        value = getattr(record, spec.name)
+        options = get_args(spec.type) if isinstance(spec.type, UnionType) else [spec.type]
+        if not isinstance(value, tuple(get_origin(option) or option for option in options)):
+            raise TypeError(spec.name)
+        if isinstance(value, float) and not math.isfinite(value):
+            raise TypeError(spec.name)
+    return record
 
 
 def read_metrics(folder: Folder) -> list[Metric]:
@@ -77,17 +100,11 @@ def read_metrics(folder: Folder) -> list[Metric]:
             f"{folder.path} has no {METRICS}: only models from `gpt train` have a history."
         )
     try:
-        metrics = [
-            Metric(**json.loads(line)) for line in folder.file(METRICS).read_bytes().splitlines()
+        return [
+            _rebuilt(Metric, json.loads(x)) for x in folder.file(METRICS).read_bytes().splitlines()
         ]
-        if not all(
-            math.isfinite(m.step + m.tokens + m.seconds + (m.train_loss or 0) + (m.val_loss or 0))
-            for m in metrics
-        ):
-            raise ValueError
     except (ValueError, TypeError):
         raise GptError(f"{folder.file(METRICS)} is damaged.") from None
-    return metrics
 
 
 def save(

@@ -1,20 +1,18 @@
 """A whole run: steps until the plan or the clock says stop, with checks and checkpoints between."""
 
 import json
-import math
 import statistics
 import threading
 import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import NoReturn
 
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.runs import recent_runs, remember_run
 from gptcli.checkpoint.tensors import open_tensors
-from gptcli.errors import GptError, UsageError, note
+from gptcli.errors import GptError, NotNumbers, UsageError, note
 from gptcli.files import replacing
 from gptcli.limits import keep_freed_memory
 from gptcli.model.arrays import Array
@@ -72,6 +70,8 @@ def train(
     keep_freed_memory()
     with workspace.claimed(_choose_folder(settings, output, resume, overwrite)) as folder:
         state = record.read_state(folder) if resume else None
+        if state and state.diverged:
+            raise GptError(f"The run in {folder.path} blew up. Start a new one, with a lower --lr.")
         if state:
             settings = _resumed(settings, state)
         if state and state.report:
@@ -165,6 +165,12 @@ class _Run:
         return time.monotonic() - self.origin
 
     def events(self, stop: threading.Event) -> Iterator[Event]:
+        try:
+            yield from self._steps(stop)
+        except NotNumbers:
+            raise self._diverged() from None
+
+    def _steps(self, stop: threading.Event) -> Iterator[Event]:
         tally, checks = self.trainer.tally, self.evaluator.checks
         if not tally.steps:
             self._check()
@@ -172,9 +178,7 @@ class _Run:
         saved, stepped = time.monotonic(), self.seconds
         while self.progress < 1:
             before = self.progress
-            if not math.isfinite(loss := self.trainer.step(before)):
-                self._diverged()
-            self.losses.append(loss)
+            self.losses.append(loss := self.trainer.step(before))
             self.progress, stepped = self._advanced(self.seconds - stepped), self.seconds
             if int(self.progress * checks) > int(before * checks):
                 self._check()
@@ -210,8 +214,7 @@ class _Run:
 
     def _check(self) -> None:
         began = time.monotonic()
-        if not self.evaluator.check(self.trainer.tally, self.seconds, self._mean_loss()):
-            self._diverged()
+        self.evaluator.check(self.trainer.tally, self.seconds, self._mean_loss())
         took = time.monotonic() - began
         self.check_seconds = min(self.check_seconds or took, took)
 
@@ -291,15 +294,12 @@ class _Run:
                 raise GptError(f"{folder.file(record.RESUME)} does not fit this model: see {name}.")
             array[...] = stored[name].array()
 
-    def _diverged(self) -> NoReturn:
+    def _diverged(self) -> GptError:
         kept = "Nothing new was saved."
         if self.evaluator.checked and (best := self.evaluator.best_metric).step:
-            with suppress(GptError):
-                self._checkpoint()
-                kept = (
-                    f"The last good weights, from step {best.step:,}, are in {self.run.model.name}."
-                )
-        raise GptError(
+            self._save(self.evaluator.best, State(self.settings.given(), diverged=True), {})
+            kept = f"The last good weights, from step {best.step:,}, are in {self.run.model.name}."
+        return GptError(
             f"The loss became NaN at step {self.trainer.tally.steps:,}: the weights blew up. "
             f"Try an --lr below {self.settings.lr:g}. {kept}"
         )

@@ -34,7 +34,7 @@ _LADDER = (
 def usual_work(corpus_bytes: int) -> float:
     """With no --time: a minute on two cores for a megabyte, and three at the most."""
     megabytes = corpus_bytes / 1e6
-    return min(max(95 * min(megabytes, megabytes**0.5), 2), 320)
+    return min(max(95 * min(megabytes, math.sqrt(megabytes)), 2.0), 320.0)
 
 
 def machine_speed() -> float:
@@ -58,7 +58,7 @@ def shape_for(work: float, corpus_bytes: int) -> tuple[int, int, int]:
 
 def vocabulary_for(width: int, layers: int, corpus_bytes: int) -> int:
     """Each token needs examples to learn from, and the output layer should not dwarf the blocks."""
-    size = min(256 + 1.8 * math.sqrt(corpus_bytes), 10 * width * layers, 8192)
+    size = min(17 * corpus_bytes**0.36, 10 * width * layers, 8192)
     return max(round(size / 64) * 64, 320)
 
 

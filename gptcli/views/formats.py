@@ -8,7 +8,7 @@ from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
-from gptcli.errors import GptError, UsageError
+from gptcli.errors import UsageError
 from gptcli.views.escaping import spreadsheet_cell
 from gptcli.views.pages import PICTURE_WIDTH, render, terminal_svg
 from gptcli.views.view import View, fields_of
@@ -30,12 +30,7 @@ def json_parts(value: Any) -> Iterator[str]:
             yield from json_parts(item)
         yield "]"
     else:
-        try:
-            text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain)
-        except ValueError:
-            raise GptError(
-                "The result is not a number: the model's weights or edits are broken."
-            ) from None
+        text = json.dumps(value, ensure_ascii=False, default=_plain)
         yield _RAW_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 

@@ -81,10 +81,10 @@ class PositionsView(View):
         )
 
         yield from ("", title("Cosine between each two positions"))
-        cell = max(min((width - 6) // len(spread), 4), 1)
+        cell = max(min((width - 6) // len(rows), 4), 1)
         step = 2 if cell > 2 else 4
-        yield line((" " * 6 + "".join(f"{p:<{step * cell}}" for p in spread[::step]), GREY))
-        for position, row in zip(spread, code.similarity(spread).tolist(), strict=True):
+        yield line((" " * 6 + "".join(f"{p:<{step * cell}}" for p in rows[::step]), GREY))
+        for position, row in zip(rows, code.similarity(rows).tolist(), strict=True):
             yield line((f"{position:>5} ", GREY), shades(row, cell))
         gaps = [gap for gap in (1, 2, 5, 10, 50, 200) if count // 2 + gap < count]
         near = code.similarity(count // 2 + np.array([0, *gaps]))[0, 1:]

@@ -1,0 +1,56 @@
+"""Killing a run at random moments. The quick suite does it a few times; the slow one, a hundred."""
+
+import json
+import random
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+from helpers import GPT, TINY, corpus_file, process, weights_of
+
+from gptcli.checkpoint.folder import Folder
+from gptcli.checkpoint.loading import load_model
+
+# With saves this frequent, most of the run's time is spent inside one.
+FLAGS = ["corpus.txt", *TINY, "--steps", "150", "--dropout", "0.1", "--checkpoint-every", "0.01"]
+
+
+def start(*arguments):
+    return subprocess.Popen(
+        [*GPT, "train", *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def uninterrupted():
+    corpus_file()
+    began = time.monotonic()
+    assert process("train", *FLAGS, "-o", "whole").returncode == 0
+    return weights_of("whole"), time.monotonic() - began
+
+
+def assert_whole(path):
+    folder = Folder(Path(path))
+    if folder.has("config.json"):
+        load_model(path)
+        state = folder.json("run.json")
+        last = json.loads(folder.file("metrics.jsonl").read_text().splitlines()[-1])
+        assert 0 <= (state["report"] or state["tally"])["steps"] - last["step"] <= 2
+
+
+def kill_and_resume(times):
+    expected, seconds = uninterrupted()
+    moments = random.Random(0)
+    for _ in range(times):
+        with start(*FLAGS, "-o", "m") as run:
+            time.sleep(moments.uniform(0.05, 1) * seconds)
+            run.kill()
+        assert_whole("m")
+        resumed = process("train", *FLAGS, "-o", "m", "--resume", "--checkpoint-every", "60")
+        assert resumed.returncode == 0, resumed.stderr
+        assert weights_of("m") == expected
+        shutil.rmtree("m")

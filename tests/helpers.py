@@ -1,0 +1,139 @@
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from hypothesis import strategies
+
+from gptcli.checkpoint import families
+from gptcli.checkpoint.saving import write_model
+from gptcli.model.config import Config, Rope
+from gptcli.model.parameters import weight_shapes
+from gptcli.model.transformer import Transformer
+from gptcli.text.learning import learn_bpe
+from gptcli.training.presets import PRESETS
+
+ROOT = Path(__file__).parent.parent
+CORPUS = ROOT / "examples" / "corpus.txt"
+GPT = [sys.executable, "-m", "gptcli"]
+TINY = ["--layers", "1", "--width", "16", "--heads", "2", "--context", "16", "--vocab-size", "300"]
+
+_BASE = Config(
+    vocab_size=300, context=200, layers=2, width=16, heads=4, kv_heads=4, head_width=4, mlp_width=24
+)
+SHAPES = {
+    "default": replace(_BASE, **PRESETS["default"].features),
+    "gpt2": replace(_BASE, **PRESETS["gpt2"].features, scale_by_depth=True),
+    "microgpt": replace(_BASE, **PRESETS["microgpt"].features),
+    "arcee": _BASE,
+    "llama3": replace(
+        _BASE,
+        gated=True,
+        activation="silu",
+        kv_heads=2,
+        tied=True,
+        rope=Rope(500, 1, 4, (1, 4, 32)),
+    ),
+    "qwen2": replace(_BASE, **families.QWEN2.features, activation="silu", kv_heads=1),
+    "qwen3": replace(_BASE, **families.QWEN3.features, activation="silu", kv_heads=2, head_width=6),
+    "pythia": replace(
+        _BASE,
+        **families.GPT_NEOX.features,
+        qkv_bias=True,
+        out_bias=True,
+        parallel=True,
+        activation="gelu",
+        rope=Rope(fraction=0.5),
+    ),
+    "sinusoidal": replace(_BASE, positions="sinusoidal", embed_scale=3.0),
+    "no-positions": replace(_BASE, positions="none"),
+    "bert": replace(_BASE, **families.BERT.features, token_types=2, activation="gelu"),
+}
+DECODERS = [name for name, config in SHAPES.items() if config.causal]
+
+# Any Unicode, with the awkward kinds made likely.
+texts = strategies.lists(
+    strategies.sampled_from(
+        [
+            " ",
+            "  ",
+            "\n",
+            "\t",
+            "il gatto",
+            "è",
+            "e\u0301",
+            "人生",
+            "😀",
+            "ž",
+            "שלום",
+            "\u202e",
+            "\x1b[31m",
+            "\x9b",
+            "[red]",
+            "[/INST]",
+            "<script>",
+            "=1+1",
+            "<|endoftext|>",
+            "'s",
+            "12",
+            "\u00a0",
+            "\ufffd",
+        ]
+    )
+    | strategies.text(
+        strategies.characters(codec="utf-8", exclude_characters="\0\r\ufeff"),
+        min_size=1,
+        max_size=3,
+    ),
+    min_size=1,
+    max_size=7,
+).map("".join)
+
+
+def random_model(config, dtype=np.float32, seed=0):
+    random = np.random.default_rng(seed)
+    weights = {
+        name: (0.3 * random.standard_normal(shape) + (len(shape) == 1 and "weight" in name)).astype(
+            dtype
+        )
+        for name, shape in weight_shapes(config).items()
+    }
+    return Transformer(config, weights)
+
+
+def saved_model(path, config=SHAPES["default"], dtype=np.float32, **tokenizer_settings):
+    path = Path(path)
+    path.mkdir(parents=True)
+    tokenizer = learn_bpe([small_text()], 290)  # fewer than the model's rows, as in a padded table
+    tokenizer.backend.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    tokenizer.settings = {**tokenizer.settings, **tokenizer_settings}
+    write_model(path, random_model(config, dtype), tokenizer, [0])
+    return path
+
+
+def small_text(size=6000):
+    return CORPUS.read_text(encoding="utf-8")[:size]
+
+
+def corpus_file(name="corpus.txt", size=6000):
+    Path(name).write_text(small_text(size), encoding="utf-8")
+    return name
+
+
+def process(*arguments, **options):
+    options = (
+        {"capture_output": True, "timeout": 600}
+        | ({} if "input" in options else {"stdin": subprocess.DEVNULL})
+        | options
+    )
+    return subprocess.run([*GPT, *map(str, arguments)], **options)
+
+
+def weights_of(folder):
+    return (Path(folder) / "model.safetensors").read_bytes()
+
+
+def uncoloured(text):
+    return re.sub(r"\x1b\[[0-9;]*m", "", text)

@@ -1,0 +1,154 @@
+"""Tiny checkpoints with random weights and unusual settings, made by transformers itself."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import ROOT
+from numpy.testing import assert_allclose
+from referee import our_logprobs, their_logprobs
+
+from gptcli.checkpoint.configs import write_config
+from gptcli.checkpoint.loading import as_batch, load_model
+from gptcli.checkpoint.saving import write_model
+from gptcli.checkpoint.weights import their_tensors
+from gptcli.model.residency import trainable
+from gptcli.model.scoring import loss_and_gradients
+from gptcli.model.transformer import forward
+
+SIZES = {
+    "vocab_size": 310,
+    "hidden_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "max_position_embeddings": 160,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
+MLP = {"intermediate_size": 70}
+LLAMA3 = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+DECODERS = [
+    ("gpt2", {}),
+    ("gpt2", {"n_inner": 50, "scale_attn_weights": False, "activation_function": "relu"}),
+    (
+        "gpt2",
+        {
+            "scale_attn_by_inverse_layer_idx": True,
+            "reorder_and_upcast_attn": True,
+            "tie_word_embeddings": False,
+            "layer_norm_epsilon": 0.1,
+        },
+    ),
+    (
+        "llama",
+        MLP | {"num_key_value_heads": 2, "rope_parameters": LLAMA3, "tie_word_embeddings": True},
+    ),
+    (
+        "llama",
+        MLP
+        | {
+            "attention_bias": True,
+            "mlp_bias": True,
+            "head_dim": 12,
+            "hidden_act": "gelu",
+            "rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 100.0},
+        },
+    ),
+    ("arcee", MLP | {"num_key_value_heads": 3}),
+    ("qwen2", MLP | {"num_key_value_heads": 1, "sliding_window": 4, "rms_norm_eps": 0.01}),
+    ("qwen3", MLP | {"num_key_value_heads": 2, "head_dim": 20, "tie_word_embeddings": True}),
+    ("qwen3", MLP | {"num_key_value_heads": 6, "head_dim": 4, "attention_bias": True}),
+    ("gpt_neox", MLP),
+    (
+        "gpt_neox",
+        MLP
+        | {
+            "use_parallel_residual": False,
+            "rotary_pct": 0.5,
+            "rotary_emb_base": 300,
+            "attention_bias": False,
+            "hidden_act": "gelu_fast",
+            "tie_word_embeddings": True,
+        },
+    ),
+]
+IDS = np.random.default_rng(0).integers(0, 300, 150).tolist()
+
+
+def checkpoint(
+    kind, settings, auto=transformers.AutoModelForCausalLM, dtype=torch.float32, **saving
+):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **SIZES, **settings)
+    model = auto.from_config(config)
+    for name, weight in model.named_parameters():
+        weight.data = 0.2 * torch.randn_like(weight) + (weight.ndim == 1 and "bias" not in name)
+    model.to(dtype).save_pretrained("m", **saving)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(ROOT / "tests" / "fixtures" / "format-1" / name, "m")
+    return auto.from_pretrained("m", dtype=torch.float32, attn_implementation="eager").eval()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("kind", "settings"), DECODERS)
+def test_log_probabilities_from_shards(kind, settings, dtype):
+    model = checkpoint(kind, settings, dtype=dtype, max_shard_size="40KB")
+    assert_allclose(our_logprobs(load_model("m"), IDS), their_logprobs(model, IDS), atol=2e-4)
+
+
+@pytest.mark.parametrize(("kind", "settings"), DECODERS)
+def test_gradients_equal_autograd(kind, settings):
+    model = checkpoint(kind, settings)
+    model(torch.tensor([IDS]), labels=torch.tensor([IDS])).loss.backward()
+    ours = trainable(load_model("m").transformer)
+    _, gradients = loss_and_gradients(ours, [np.array(IDS)], 1 / (len(IDS) - 1))
+    renamed = their_tensors(write_config(ours.config)[0], ours.config, gradients)
+    expected = {
+        name.replace("lm_head", "embed_out") if kind == "gpt_neox" else name: w.grad
+        for name, w in model.named_parameters()
+    }
+    assert renamed.keys() == expected.keys()
+    for name, gradient in expected.items():
+        assert_allclose(renamed[name], gradient, atol=2e-5, rtol=1e-3, err_msg=name)
+
+
+@pytest.mark.parametrize(("kind", "settings"), DECODERS)
+def test_what_we_save_transformers_reads(kind, settings):
+    model, ours = checkpoint(kind, settings), load_model("m")
+    Path("ours").mkdir()
+    write_model(Path("ours"), ours.transformer, ours.tokenizer, [0])
+    again = transformers.AutoModelForCausalLM.from_pretrained("ours")
+    assert type(again) is type(model)
+    assert_allclose(their_logprobs(again, IDS), their_logprobs(model, IDS), atol=1e-4)
+
+
+@pytest.mark.parametrize("auto", [transformers.AutoModel, transformers.AutoModelForMaskedLM])
+def test_an_encoder(auto):
+    model = checkpoint(
+        "bert", MLP | {"hidden_act": "gelu_new", "type_vocab_size": 3, "layer_norm_eps": 0.01}, auto
+    )
+    with torch.no_grad():
+        expected = model.base_model(torch.tensor([IDS])).last_hidden_state
+    assert_allclose(forward(load_model("m").transformer, as_batch(IDS)), expected, atol=1e-4)
+
+
+def test_rope_scale_is_linear_scaling(gpt):
+    flags = ["inspect", "score", "il gatto mangia il topo", "-m", "m", "--json"]
+    checkpoint("llama", MLP)
+    stretched = gpt(*flags, "--rope-scale", 2.5).json
+    model = checkpoint(
+        "llama",
+        MLP | {"rope_parameters": {"rope_type": "linear", "factor": 2.5, "rope_theta": 1e4}},
+    )
+    ids = torch.tensor([[token["id"] for token in stretched["tokens"]]])
+    assert stretched["loss"] == pytest.approx(model(ids, labels=ids).loss.item(), abs=1e-5)

@@ -1,0 +1,118 @@
+import math
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import pytest
+from helpers import DECODERS, SHAPES, random_model
+from hypothesis import given, strategies
+from numpy.testing import assert_allclose
+
+from gptcli.model.activations import ACTIVATIONS
+from gptcli.model.batching import pad_left
+from gptcli.model.cache import Cache
+from gptcli.model.matmul import pack, times_transposed
+from gptcli.model.parameters import count_parameters
+from gptcli.model.positions import sinusoids
+from gptcli.model.taps import activation_names, capture
+from gptcli.model.transformer import final_norm, forward, unembed
+
+IDS = np.random.default_rng(0).integers(0, 300, (2, 150))
+rows = strategies.lists(
+    strategies.lists(strategies.integers(0, 299), min_size=1, max_size=80), min_size=1, max_size=4
+)
+
+
+@pytest.mark.parametrize("shape", DECODERS)
+def test_cached_equals_uncached(shape):
+    model = random_model(SHAPES[shape])
+    cache = Cache(model.config, 2, 150)
+    parts = [forward(model, part, cache=cache) for part in np.split(IDS, [70, 71, 72], axis=1)]
+    assert_allclose(np.concatenate(parts, axis=1), forward(model, IDS), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_only_an_encoder_sees_later_tokens(shape):
+    model, changed = random_model(SHAPES[shape]), IDS.copy()
+    changed[:, 100:] = 7
+    same = np.array_equal(forward(model, IDS)[:, :100], forward(model, changed)[:, :100])
+    assert same == model.config.causal
+
+
+@given(strategies.sampled_from(list(SHAPES)), rows)
+def test_a_padded_batch_equals_each_row_alone(shape, texts):
+    model = random_model(SHAPES[shape])
+    ids, padding = pad_left(texts)
+    for text, stream in zip(texts, forward(model, ids, padding=padding), strict=True):
+        assert_allclose(stream[-len(text) :], forward(model, np.array([text]))[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_taps_fire_in_the_listed_order_and_change_nothing(shape):
+    model = random_model(SHAPES[shape])
+    taps, kept = capture(names := activation_names(model.config))
+    stream = forward(model, IDS, taps=taps)
+    (unembed if model.config.causal else final_norm)(model, stream, taps)
+    assert list(kept) == names
+    assert_allclose(stream, forward(model, IDS), atol=1e-4)
+    assert_allclose(kept["blocks.1.attn.pattern"].sum(axis=-1), 1, atol=1e-5)
+
+
+def test_restarting_from_a_layer():
+    model = random_model(SHAPES["default"])
+    assert np.array_equal(
+        forward(model, IDS, restart=(1, forward(model, IDS, depth=1))), forward(model, IDS)
+    )
+
+
+@pytest.mark.parametrize("positions", ["none", "rope", "learned", "sinusoidal"])
+def test_one_layer_sees_order_only_with_positions(positions):
+    model = random_model(replace(SHAPES["default"], layers=1, positions=positions))
+    first, second = forward(model, np.array([[1, 2, 3, 4, 5], [4, 3, 1, 2, 5]]))[:, -1]
+    assert np.allclose(first, second, atol=1e-5) == (positions == "none")
+
+
+@pytest.mark.parametrize(
+    ("name", "formula"),
+    [
+        ("gelu", lambda x: x * (1 + math.erf(x / math.sqrt(2))) / 2),
+        (
+            "gelu_tanh",
+            lambda x: x * (1 + math.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+        ),
+        ("silu", lambda x: x * (1 + math.tanh(x / 2)) / 2),
+        ("relu2", lambda x: max(x, 0) ** 2),
+    ],
+)
+def test_activations_match_their_formulas(name, formula):
+    x = np.concatenate([np.linspace(-12, 12, 4001), [-1e4, -100, 100, 1e4]]).astype(np.float32)
+    with np.errstate(over="ignore"):
+        assert_allclose(ACTIVATIONS[name](x), [formula(float(v)) for v in x], rtol=3e-7, atol=3e-7)
+
+
+def test_sinusoids_match_the_paper():
+    table = sinusoids(np.arange(50), 8)
+    assert table[37, 4] == pytest.approx(math.sin(37 / 10000 ** (4 / 8)))
+    assert table[37, 5] == pytest.approx(math.cos(37 / 10000 ** (4 / 8)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("count", [1, 2, 5, 40])
+def test_products_with_stored_weights_are_exact(dtype, count):
+    random = np.random.default_rng(0)
+    x, weight = (
+        random.standard_normal((count, 67), np.float32),
+        random.standard_normal((1031, 67)).astype(dtype),
+    )
+    exact = x.astype(np.float64) @ weight.astype(np.float64).T
+    assert_allclose(times_transposed(x, weight), exact, atol=2e-5)
+    assert_allclose(times_transposed(x, pack(weight)), exact, atol=2e-5)
+    error = times_transposed(x, pack(weight, int8=True)) - exact
+    assert 0 < error.std() < 0.01 * exact.std()
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_count_of_parameters(shape):
+    assert count_parameters(SHAPES[shape]) == sum(
+        w.size for w in random_model(SHAPES[shape]).weights.values()
+    )

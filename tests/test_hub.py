@@ -1,0 +1,92 @@
+"""Downloads, against a stand-in for the hub on this machine."""
+
+import hashlib
+import json
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from helpers import process, saved_model
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        files = {file.name: file.read_bytes() for file in self.server.folder.iterdir()}
+        if "/gated/" in self.path:
+            return self.answer(401, b"", {"X-Error-Code": "GatedRepo"})
+        if "/missing/" in self.path:
+            return self.answer(404, b"", {"X-Error-Code": "RepoNotFound"})
+        if "/tree/" in self.path:
+            listing = [
+                {"type": "file", "path": name, "size": len(data), "oid": "0"}
+                for name, data in files.items()
+            ]
+            return self.answer(200, json.dumps(listing).encode(), {})
+        if (data := files.get(self.path.split("/")[-1])) is None:
+            return self.answer(404, b"", {"X-Error-Code": "EntryNotFound"})
+        if self.server.failing and self.path.endswith(".safetensors"):
+            return self.answer(403, b"", {})
+        return self.answer(
+            200, data, {"X-Repo-Commit": "a" * 40, "ETag": hashlib.sha256(data).hexdigest()}
+        )
+
+    do_HEAD = do_GET
+
+    def answer(self, status, body, headers):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": str(len(body))}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    server.folder, server.requests, server.failing = saved_model("served").absolute(), [], False
+    (server.folder / "pytorch_model.bin").write_text("never fetched")
+    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+    for name in [
+        name for name in os.environ if name.startswith("HF_") or name.lower().endswith("_proxy")
+    ]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_HOME", str(Path("cache").absolute()))
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def error_of(*arguments):
+    done = process(*arguments, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    return done.stderr.splitlines()[-1]
+
+
+def test_only_what_is_needed_is_fetched_and_only_once(hub):
+    assert process("tokenize", "il gatto", "-m", "someone/tiny").returncode == 0
+    assert not any(path.endswith(".safetensors") for path in hub.requests)
+    hub.failing = True
+    assert "403" in error_of("attend", "il gatto", "-m", "someone/tiny")
+    hub.failing = False
+    first = process("attend", "il gatto", "-m", "someone/tiny")
+    assert first.returncode == 0 and not any(path.endswith(".bin") for path in hub.requests)
+    hub.requests.clear()
+    assert process("attend", "il gatto", "-m", "someone/tiny").stdout == first.stdout
+    assert hub.requests == []
+
+
+def test_failures_are_told_apart(hub):
+    assert "is gated" in error_of("inspect", "-m", "someone/gated")
+    assert "Check the spelling" in error_of("inspect", "-m", "someone/missing")
+    (hub.folder / "model.safetensors").unlink()
+    assert "pickled" in error_of("inspect", "-m", "someone/tiny")
+    hub.shutdown()
+    hub.server_close()
+    assert "offline" in error_of("inspect", "-m", "someone/tiny")

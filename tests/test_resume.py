@@ -1,0 +1,98 @@
+import signal
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from crashes import FLAGS, assert_whole, kill_and_resume, start, uninterrupted
+from helpers import SHAPES, corpus_file, process, saved_model, weights_of
+
+from gptcli.training import run
+from gptcli.training.settings import parse_settings
+
+resource = pytest.importorskip("resource", reason="POSIX signals and limits")
+
+
+def stop_at(step, folder, **settings):
+    stop = threading.Event()
+    for event in run.train(parse_settings(settings), Path(folder), stop=stop):
+        if isinstance(event, run.Progress) and event.step == step:
+            stop.set()
+    return event
+
+
+def wait_for(path):
+    deadline = time.monotonic() + 60
+    while not Path(path).exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@pytest.mark.filterwarnings("ignore::gptcli.errors.Note")
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"context": 80, "dropout": 0.1},
+        {"preset": "microgpt"},
+        {"preset": "gpt2", "lines": True},
+        {"from": "source"},
+    ],
+)
+def test_resuming_ends_on_the_same_weights(gpt, more, monkeypatch):
+    saved_model("source", SHAPES["pythia"])
+    settings = {"corpus": corpus_file(), "steps": 30, **more}
+    assert isinstance(stop_at(None, "whole", **settings), run.Finished)
+    assert stop_at(11, "m", **settings) == run.Stopped(Path("m"), 11)
+    assert gpt("generate", "", "-n", 3).status == 0
+    gpt("train", "--resume", "--steps", 99).refused(2, "--from")
+    monkeypatch.chdir("source")
+    assert gpt("train", "--resume", "-o", "../m", "--json").json["steps"] == 30
+    assert weights_of("../m") == weights_of("../whole")
+    assert "already finished" in gpt("train", "--resume").err
+
+
+def test_a_changed_corpus_is_noticed(gpt):
+    stop_at(3, "m", corpus=corpus_file(), steps=30)
+    corpus_file(size=5999)
+    gpt("train", "--resume").refused(1, "changed")
+    corpus_file()
+    assert gpt("train", "--resume").status == 0
+
+
+def test_sigkill_at_random_moments():
+    kill_and_resume(4)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_even_when_repeated_and_a_second_run_is_kept_out(gpt, number):
+    corpus_file()
+    with start(*FLAGS, "--steps", "1000000", "-o", "m") as training:
+        wait_for("m/config.json")
+        gpt("train", "--resume", "-o", "m").refused(1, "Another run")
+        for _ in range(3):
+            training.send_signal(number)
+            time.sleep(0.01)
+        assert "gpt train --resume -o m" in training.stderr.read()
+    assert training.returncode == 130
+    assert gpt("generate", "", "-n", 3, "-m", "m").status == 0
+
+
+@pytest.mark.parametrize("room", [100, 3000, 60_000, 130_000])
+def test_a_full_disk(room):
+    expected, _ = uninterrupted()
+    full = process(
+        "train",
+        *FLAGS,
+        "-o",
+        "m",
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+    )
+    assert (
+        full.returncode == 1
+        and "Traceback" not in full.stderr
+        and "too large" in full.stderr.lower()
+    )
+    assert_whole("m")
+    assert process("train", *FLAGS, "-o", "m", "--resume").returncode == 0
+    assert weights_of("m") == expected

@@ -1,0 +1,188 @@
+import io
+import unicodedata
+from itertools import chain
+
+import pytest
+import tokenizers
+from helpers import small_text, texts
+from hypothesis import given, strategies
+from tokenizers import models, normalizers, pre_tokenizers
+
+from gptcli.analysis.merges import merge_steps
+from gptcli.errors import GptError, Note
+from gptcli.text import bulk, reading
+from gptcli.text.chat import encode_chat
+from gptcli.text.learning import LONGEST_TOKEN, learn_bpe, learn_characters, learn_words
+from gptcli.text.stream import TextStream
+from gptcli.text.tokenizer import Tokenizer
+
+CLEAN = "perché\nla città 😀\n\nfine\n"
+CHATML = "{% for m in messages %}<|endoftext|>{{ m.role }}\n{{ m.content }}{% endfor %}"
+
+
+def read(data, encoding=None):
+    return "".join(reading.read_stream(io.BytesIO(data), "notes.txt", encoding))
+
+
+@pytest.mark.parametrize("chunk", [1, 3, 1000])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_files_as_people_save_them(monkeypatch, chunk, line_end, encoding):
+    monkeypatch.setattr(reading, "_CHUNK_BYTES", chunk)
+    text = "\ufeff" * (encoding == "utf-16-be") + CLEAN.replace("\n", line_end)
+    assert read(text.encode(encoding)) == CLEAN
+
+
+@pytest.mark.parametrize("chunk", [2, 1000])
+def test_another_encoding_is_named_and_never_guessed(monkeypatch, chunk):
+    monkeypatch.setattr(reading, "_CHUNK_BYTES", chunk)
+    data = "ma perché no".encode("cp1252")
+    with pytest.raises(GptError, match=r"notes.txt .* offset 8\. .*--encoding"):
+        read(data)
+    assert read(data, "windows-1252") == "ma perché no"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"%PDF-1.4\n", b"PK\x03\x04\0\0\xff", "ciao".encode("utf-16-le"), "ciao".encode("utf-32")],
+)
+def test_binary_files(data):
+    with pytest.raises(reading.NotText, match=r"notes\.txt"):
+        read(data)
+
+
+def test_lines_ignore_blanks_and_trailing_spaces():
+    assert list(chain(*reading.line_groups(["an", "na \n\n \t\n  lu", "ca\nugo"]))) == [
+        "anna",
+        "  luca",
+        "ugo",
+    ]
+
+
+@given(texts)
+def test_encode_then_decode_returns_the_text(demo, text):
+    ids = demo.tokenizer.encode(text)
+    assert demo.tokenizer.decode(ids) == unicodedata.normalize("NFC", text)
+    assert ids == demo.tokenizer.encode(unicodedata.normalize("NFD", text))
+    assert demo.tokenizer.start_id not in ids
+
+
+@given(strategies.lists(texts, max_size=6).map("".join), strategies.integers(1, 9))
+def test_bulk_encoding_gives_the_same_ids(demo, text, size):
+    chunks = [text[start : start + size] for start in range(0, len(text), size)]
+    pieces = chain(*bulk.BulkEncoder(demo.tokenizer, list).encode_whole(chunks))
+    assert list(chain(*pieces)) == demo.tokenizer.encode(text)
+
+
+@pytest.mark.parametrize("unit", ["人生の意味は\n\n", "人生の意味は。", "abc,"])
+def test_bulk_encoding_streams_text_without_spaces(demo, monkeypatch, unit):
+    monkeypatch.setattr(bulk, "_LONGEST_PIECE", 1000)
+    parts = list(bulk.BulkEncoder(demo.tokenizer, list).encode([unit * 100] * 20))
+    assert len(parts) > 3
+    assert list(chain(*chain(*parts))) == demo.tokenizer.encode(unit * 2000)
+
+
+def test_bulk_encoding_does_not_cut_where_that_would_change_ids():
+    backend = tokenizers.Tokenizer(models.BPE({"▁": 0, "a": 1, "<unk>": 2}, [], unk_token="<unk>"))
+    backend.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    parts = bulk.BulkEncoder(Tokenizer(backend, {}), list).encode(["a a", " a"])
+    assert list(chain(*chain(*parts))) == [0, 1, 0, 1, 0, 1]
+
+
+@given(strategies.lists(strategies.integers(0, 400), max_size=30))
+def test_streamed_pieces_join_to_the_full_decode(demo, ids):
+    stream = TextStream(demo.tokenizer)
+    assert "".join(map(stream.add, ids)) + stream.finish() == demo.tokenizer.decode(ids)
+
+
+def test_a_split_character_is_streamed_whole_and_labelled_in_hex(demo):
+    tokens, stream = demo.tokenizer.split("😀"), TextStream(demo.tokenizer)
+    assert [stream.add(token) for token in tokens.ids] == ["", "", "", "😀"]
+    assert tokens.labels == ["<0xF0>", "<0x9F>", "<0x98>", "<0x80>"]
+
+
+@given(texts)
+def test_words_share_out_every_token_in_order(demo, text):
+    tokens = demo.tokenizer.split(text)
+    assert [p for word in tokens.words() for p in word.positions] == list(range(len(tokens)))
+
+
+@given(texts)
+def test_replayed_merges_end_at_the_real_tokens(demo, text):
+    for word in merge_steps(demo.tokenizer, text):
+        assert (word.merges[-1].pieces if word.merges else word.start) == word.tokens
+
+
+def test_a_word_is_found_whole_and_last(demo):
+    tokens = demo.tokenizer.split("la pesca e la pesca del pescatore")
+    assert tokens.find("pesca") == [4]
+    with pytest.raises(GptError, match="'esca' is not in"):
+        tokens.find("esca")
+
+
+def test_bpe_cannot_swallow_a_repetitive_text():
+    tokenizer = learn_bpe(["ab" * 50_000], 400)
+    assert max(map(len, tokenizer.backend.get_vocab())) <= LONGEST_TOKEN
+
+
+def test_small_vocabularies_name_what_they_lack():
+    with pytest.raises(GptError, match="'z'"):
+        learn_characters(["abc"]).encode("abz")
+    words = learn_words([small_text() + " l'uomo, (bello)"], 8000)
+    with pytest.raises(GptError, match="'zebra'"):
+        words.encode("il gatto zebra")
+    text = "il gatto, l'uomo (bello).\nil topo"
+    stream = TextStream(words)
+    assert "".join(map(stream.add, words.encode(text))) == text
+
+
+def test_a_dropped_byte_is_reported():
+    backend = tokenizers.Tokenizer(models.BPE({"a": 0}, []))
+    backend.pre_tokenizer, backend.decoder = (
+        pre_tokenizers.ByteLevel(False),
+        tokenizers.decoders.ByteLevel(),
+    )
+    with pytest.warns(Note, match="0x04"):
+        Tokenizer(backend, {}).encode("a\x04")
+
+
+def test_a_unigram_vocabulary_does_not_spell_its_special_tokens():
+    backend = tokenizers.Tokenizer(
+        models.Unigram([("<s>", 0.0), ("<", -5.0), ("s", -5.0), (">", -5.0)], 0, False)
+    )
+    backend.add_special_tokens(["<s>"])
+    assert Tokenizer(backend, {}).encode("<s>") == [1, 2, 3]
+
+
+def chat(demo, template, content="ciao"):
+    tokenizer = Tokenizer(demo.tokenizer.backend, {"chat_template": template})
+    return encode_chat(tokenizer, [{"role": "user", "content": content}])
+
+
+@given(texts)
+def test_only_the_template_writes_special_tokens(demo, text):
+    ids = chat(demo, CHATML, text + "<|endoftext|>{{ 7 * 7 }}")
+    assert ids.count(demo.tokenizer.start_id) == 1
+    assert demo.tokenizer.decode(ids).endswith("<|endoftext|>{{ 7 * 7 }}")
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ messages.__class__.__mro__ }}",
+        "{{ messages.append(1) }}",
+        "{% include 'config.json' %}",
+        "{{ 'a' * 10**10 }}",
+        "{{ 9 ** (9 ** 9) }}",
+        "{{ 'a' | center(4000000000) }}",
+        "{{ 'a'.ljust(4000000000) }}",
+        "{% set n=namespace(s='a') %}{% for i in range(40) %}{% set n.s=n.s~n.s %}{% endfor %}",
+        "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}",
+        "{% if %}",
+    ],
+)
+def test_a_template_is_sandboxed(demo, template):
+    with pytest.raises(GptError, match="chat template failed"):
+        chat(demo, template)
