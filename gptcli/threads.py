@@ -56,13 +56,14 @@ class Team:
 
 
 @contextmanager
-def team(at_most: int | None = None) -> Iterator[Team]:
-    """A thread for each core. A team of one is the calling thread, with threaded BLAS."""
+def team(at_most: int | None = None, *, small: bool = False) -> Iterator[Team]:
+    """A thread for each core. A team of one is the calling thread, and BLAS then keeps its own
+    threads, unless the products are too `small` to share."""
     size = min(thread_count(), at_most or thread_count())
-    if size == 1:
+    if size == 1 and not small:
         yield Team(1, None)
         return
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(size) as pool:
-        yield Team(size, pool)
+        yield Team(size, pool if size > 1 else None)

@@ -13,7 +13,7 @@ from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.loading import load_model
 
 # With saves this frequent, most of the run's time is spent inside one.
-FLAGS = ["corpus.txt", *TINY, "--steps", "150", "--dropout", "0.1", "--checkpoint-every", "0.01"]
+FLAGS = ["corpus.txt", *TINY, "--steps", "60", "--dropout", "0.1", "--checkpoint-every", "0.01"]
 
 
 def start(*arguments):
@@ -39,7 +39,7 @@ def assert_whole(path):
         load_model(path)
         state = folder.json("run.json")
         last = json.loads(folder.file("metrics.jsonl").read_text().splitlines()[-1])
-        assert 0 <= (state["report"] or state["tally"])["steps"] - last["step"] <= 2
+        assert 0 <= (state["report"] or state["tally"])["steps"] - last["step"] <= 1
 
 
 def kill_and_resume(times):

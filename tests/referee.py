@@ -2,13 +2,11 @@
 
 from functools import lru_cache
 
-import numpy as np
 import torch
 import transformers
 
 from gptcli.checkpoint.loading import as_batch
 from gptcli.checkpoint.locate import ALIASES
-from gptcli.model.ops import softmax
 from gptcli.model.transformer import forward, unembed
 
 IOI = "When John and Mary went to the shops, John gave the bag to"
@@ -18,7 +16,12 @@ IOI = "When John and Mary went to the shops, John gave the bag to"
 def theirs(name, kind=transformers.AutoModelForCausalLM):
     name = ALIASES.get(name) or name
     model = kind.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
-    return model.eval(), transformers.AutoTokenizer.from_pretrained(name)
+    # AutoTokenizer rebuilds some tokenizers from a class's defaults, and so loses SmolLM2's rule
+    # for digits. This class does as tokenizer.json says, as gpt does.
+    reader = (
+        transformers.PreTrainedTokenizerFast if "SmolLM2" in name else transformers.AutoTokenizer
+    )
+    return model.eval(), reader.from_pretrained(name)
 
 
 def their_logprobs(model, ids):
@@ -28,4 +31,4 @@ def their_logprobs(model, ids):
 
 def our_logprobs(model, ids):
     logits = unembed(model.transformer, forward(model.transformer, as_batch(ids))[0])
-    return np.log(softmax(logits.astype(np.float64)))
+    return torch.from_numpy(logits).log_softmax(-1).numpy()

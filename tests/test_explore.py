@@ -52,7 +52,7 @@ def test_controls_give_the_commands_results_without_running_the_model(demo, gpt,
             gpt, app, TEXT, "--temperature", 3, "--top-k", 10, "--top-p", 0.99
         ) == table(app)
         row = gpt("attend", TEXT, "--head", "1.2", "--position", 3, "--json").json
-        assert "head 1.2" in shown(app, "map")
+        assert "Head 1.2" in shown(app, "map")
         assert f"{row['dot_products'][2]:.2f}" in shown(
             app, "sums"
         ) and f"{row['weights'][2]:.1%}" in shown(app, "sums")
@@ -123,7 +123,7 @@ def test_keys_answer_while_the_model_is_busy(demo, monkeypatch):
 def test_other_models_and_sizes(shape, size):
     async def script(app, press, pilot):
         await press("space", "1", "x", "up", "h", "l", "u")
-        assert "head 1.3" in shown(app, "map") or size[0] < 80
+        assert "Head 1.3" in shown(app, "map") or size[0] < 80
         assert app.snapshot.off == {(0, 0)}
 
     explore(load_model(str(saved_model("m", SHAPES[shape]))), script, "人生 [red] " * 8, size)

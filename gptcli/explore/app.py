@@ -46,8 +46,8 @@ class Explorer(App[None]):
     #board, #map, #lens { height: 1fr }
     #map { width: 3fr; height: 100%; padding-right: 1 }
     #side { width: 2fr; min-width: 35; max-width: 64 }
-    #next { height: 50%; max-height: 11 }
-    #sums { height: 3 }
+    #next { height: 50%; max-height: 10 }
+    #sums { height: 4 }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "sample"),
@@ -245,7 +245,7 @@ class Explorer(App[None]):
         if name == "lens":
             return panels.lens_rows(snapshot.lens, width, height)
         self.table = odds(
-            self.model, snapshot.logits, (), controls.sampling, min(max(height - 2, 1), 9)
+            self.model, snapshot.logits, (), controls.sampling, min(max(height - 1, 1), 9)
         )
         before = None
         if snapshot.off and self.untouched and self.untouched.logits is not None:

@@ -10,6 +10,7 @@ from gptcli.analysis.lens import Lens
 from gptcli.analysis.prediction import Odds
 from gptcli.analysis.session import Snapshot
 from gptcli.explore.controls import Controls
+from gptcli.generation.sampling import largest
 from gptcli.model.arrays import Array
 from gptcli.views.escaping import Token
 from gptcli.views.lens import draw_layers
@@ -91,12 +92,13 @@ def heat_map(snapshot: Snapshot, controls: Controls, width: int, height: int) ->
     columns = _window(key, count, (width - _LABEL) // cell)
     pattern = snapshot.pattern(*head, rows)
     state = (
-        (" is off: its output is dropped", RED)
+        (", switched off", RED)
         if head in snapshot.off
-        else (": % of each row", GREY)
+        else (", in %", GREY)
+    more = f"; {count - len(columns)} more columns" if len(columns) < count else ""
     )
     lines = [
-        line((f"Attention in head {head[0]}.{head[1]}", "bold"), state),
+        line((f"Head {head[0]}.{head[1]}", "bold"), state, (more, GREY)),
         line(" " * _LABEL, ("".join(f"{column:>{cell}}" for column in columns), GREY)),
         line(
             " " * _LABEL,
@@ -129,12 +131,14 @@ def arithmetic(snapshot: Snapshot, controls: Controls, width: int) -> list[Text]
     query, key = min(controls.query, last), min(controls.key, last)
     q, k, _ = snapshot.head(controls.layer, controls.head)
     dot, scale = float(q[query] @ k[key]), snapshot.config.score_scale(controls.layer)
+    (row,) = snapshot.pattern(controls.layer, controls.head, range(query, query + 1))
     if snapshot.config.causal and key > query:
         outcome = "masked, because it comes later → 0%"
     else:
-        weight = snapshot.pattern(controls.layer, controls.head, range(query, query + 1))[0, key]
-        outcome = f"softmax over the row → {percent(weight)}"
+        outcome = f"softmax over the row → {percent(row[key])}"
+    most = (f"{at} {quoted(snapshot.tokens[at])} {row[at]:.0%}" for at in largest(row, 3))
     return [
+        line((f"Row {query} looks most at ", GREY), ",  ".join(most)),
         *(
             line(
                 (f"{name} ", "bold"),

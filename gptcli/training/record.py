@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
@@ -86,7 +86,9 @@ def _rebuilt(kind: type[Record], values: Any) -> Record:
     record = kind(**values)
     for spec in fields(record):
         value = getattr(record, spec.name)
-        options = get_args(spec.type) if isinstance(spec.type, UnionType) else [spec.type]
+        options: Sequence[Any] = (
+            get_args(spec.type) if isinstance(spec.type, UnionType) else [spec.type]
+        )
         if not isinstance(value, tuple(get_origin(option) or option for option in options)):
             raise TypeError(spec.name)
         if isinstance(value, float) and not math.isfinite(value):

@@ -91,7 +91,7 @@ def train(
                 (folder.path / workspace.REQUEST).unlink(missing_ok=True)
                 raise
             yield run
-            workers = stack.enter_context(team(run.plan.workers))
+            workers = stack.enter_context(team(run.plan.workers, small=run.plan.config.width < 128))
             yield from _Run(run, state, workers, started).events(stop or threading.Event())
 
 

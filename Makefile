@@ -1,0 +1,71 @@
+# Each target sets up what it needs. Only Python 3.11 or later and make must be there.
+PYTHON ?= python3
+CORPUS ?= examples/corpus.txt
+BIN := .venv/bin
+PEERS := .venv-peers/bin
+
+.PHONY: demo install test lint parity slow compatibility bench docs demo-model clean
+
+demo: install
+	$(BIN)/gpt train examples/corpus.txt --time 15
+	$(BIN)/gpt generate "sono andato a" -n 40
+	$(BIN)/gpt attend "sono andato a pesca"
+
+install: .venv/installed
+
+test: lint
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Against transformers, PyTorch and llama.cpp. Downloads 2.5 GB of models the first time.
+parity: .venv-peers/installed
+	$(PEERS)/pytest -q tests/parity
+
+# Real corpora (from $GPT_DATA), a hundred crashes, a browser, and the installed wheel.
+slow: .venv/installed-dev
+	$(BIN)/pytest -q tests/slow
+
+# The suite on another Python, as in `make compatibility PYTHON=python3.13`.
+# RESOLUTION=lowest-direct takes the oldest dependencies that pyproject.toml allows.
+RESOLUTION ?= highest
+compatibility: .venv/installed-dev
+	$(BIN)/uv venv -q --clear --python $(PYTHON) .venv-compatibility
+	$(BIN)/uv pip install -q --python .venv-compatibility --resolution $(RESOLUTION) -e '.[test]'
+	.venv-compatibility/bin/pytest -q -n auto
+
+bench: .venv-peers/installed
+	for model in gpt2 smollm2 minilm; do $(PEERS)/gpt inspect -m $$model >/dev/null; done
+	$(PEERS)/python benchmarks/run.py $(CORPUS) $(PARTS)
+	$(if $(PARTS),,$(PEERS)/python benchmarks/wide.py $(CORPUS))
+
+docs: install
+	$(BIN)/python docs/make_reference.py
+	$(BIN)/gpt attend -m demo "il gatto mangia il topo" --layer 1 -o docs/images/attention.svg
+	$(BIN)/gpt inspect lens -m demo "il gatto mangia il" -o docs/images/lens.svg
+	$(BIN)/gpt embed -m demo --map re regina principe principessa uomo donna gatto cane felino \
+		leone pizza pasta pane roma milano -o docs/images/map.svg
+
+demo-model: install
+	$(BIN)/gpt train -c examples/demo.yaml -o gptcli/demo --overwrite
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install -q -e '.[test,dev]'
+	touch $@
+
+.venv-peers/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-peers
+	$(PEERS)/pip install -q -e '.[test,peers]'
+	touch $@
+
+clean:
+	rm -rf .venv .venv-peers .venv-compatibility dist .*_cache .hypothesis

@@ -1,0 +1,105 @@
+"""The jobs that are timed inside a process, through the Python API."""
+
+import asyncio
+import statistics
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+from measure import median_seconds, serve
+
+import gptcli
+from gptcli.analysis.patching import patch
+from gptcli.checkpoint.loading import load_model
+from gptcli.model.kernels import multiply
+
+
+def limits() -> dict[str, float]:
+    """What this machine can do at best: GFLOP/s in float32, and GB/s read from memory."""
+    square, tall = np.ones((2048, 2048), np.float32), np.ones((2**17, 1024), np.float32)
+    reading = min(
+        median_seconds(lambda: multiply(tall[:1], tall), 9),
+        median_seconds(lambda: tall @ tall[0], 9),
+    )
+    return {
+        "gflops": 2 * 2048**3 / 1e9 / median_seconds(lambda: square @ square, 9),
+        "bandwidth": tall.nbytes / 1e9 / reading,
+    }
+
+
+def speeds(prompt_file: str, kind: str) -> dict[str, float]:
+    model = gptcli.load("smollm2", quantize="int8" if kind == "int8" else None)
+    ids = model.tokenize(Path(prompt_file).read_text(encoding="utf-8")).ids
+    short, long = model.decode(ids[:8]), model.decode(ids[:512])
+    decoding = [
+        model.generate(short, max_tokens=129, temperature=0, ignore_eos=True) for _ in range(5)
+    ]
+    samples = median_seconds(
+        lambda: model.generate_many([short], samples=8, max_tokens=32, ignore_eos=True)
+    )
+    return {
+        "decode": statistics.median(sample.tokens_per_second for sample in decoding),
+        "prefill": 512 / median_seconds(lambda: model.generate(long, max_tokens=1)),
+        "samples": 8 * 32 / samples,
+    }
+
+
+def embed_lines(path: str) -> float:
+    model, lines = gptcli.load("minilm"), Path(path).read_text(encoding="utf-8").splitlines()
+    model.embed(lines[:32])
+    started = time.perf_counter()
+    model.embed(lines)
+    return len(lines) / (time.perf_counter() - started)
+
+
+def patch_heads(clean: str, corrupt: str) -> float:
+    model = load_model("gpt2").resident()
+    return median_seconds(lambda: patch(model, clean, corrupt, " Mary", " John", "head"), 1)
+
+
+def explore(text: str) -> dict[str, float]:
+    """Seconds from an action until its panels are drawn again."""
+    from gptcli.explore.app import Explorer
+
+    async def run() -> dict[str, float]:
+        app = Explorer(load_model("gpt2").resident(), text, seed=0)
+        async with app.run_test(size=(80, 24)) as pilot:
+            await pilot.pause()
+            await app.workers.wait_for_complete()
+
+            async def seconds(action: str) -> float:
+                started, painted = time.perf_counter(), asyncio.Event()
+                await app.run_action(action)
+                await app.workers.wait_for_complete()
+                app.call_after_refresh(painted.set)
+                await painted.wait()
+                return time.perf_counter() - started
+
+            actions = {
+                "temperature": "turn('temperature', 1)",
+                "head": "turn('head', 1)",
+                "token": "sample",
+            }
+            return {
+                name: statistics.median([await seconds(a) for _ in range(7)])
+                for name, a in actions.items()
+            }
+
+    return asyncio.run(run())
+
+
+def api(name: str, text: str) -> dict[str, float]:
+    """Seconds for each call, with the model already loaded."""
+    model = gptcli.load(name)
+    calls = {call: getattr(model, call) for call in ("tokenize", "next", "score", "embed", "lens")}
+    calls |= {
+        "attend": lambda t: model.attend(t, heads=[0]),
+        "generate": lambda t: model.generate(t, max_tokens=16, ignore_eos=True),
+    }
+    return {call: median_seconds(lambda f=function: f(text), 1) for call, function in calls.items()}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    serve(globals())

@@ -1,0 +1,200 @@
+"""Time gpt beside its peers, on the same cores in the same run. Prints Markdown.
+
+The quality targets are for tinyshakespeare.txt. Close other programs first.
+"""
+
+import argparse
+import contextlib
+import random
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from measure import GPT, Timing, script, timed
+
+CLEAN = "When John and Mary went to the old shops, John gave the bag to"
+SHORT = "sono andato a pesca"
+
+
+def row(work: str, ours: object, peer: object = "", ratio: float | None = None) -> None:
+    print(f"| {work} | {ours} | {peer} | {'' if ratio is None else f'{ratio:.2f}×'} |", flush=True)
+
+
+def rates(work: str, ours: float, peer: float, who: str, unit: str = "tokens/s") -> None:
+    row(work, f"{ours:,.0f} {unit}", f"{who} {peer:,.0f}", ours / peer)
+
+
+def train(*flags: object) -> Timing:
+    return timed(*GPT, "train", *flags, "--json")
+
+
+@cache
+def baseline(corpus: Path) -> float:
+    """B: 2,000 times the median of 400 steps. `torch_training.py CORPUS` runs all 2,000."""
+    seconds = script("torch_training", corpus, "--steps", 400).json["B"]
+    row("B, nanoGPT's CPU recipe in PyTorch", "", f"{seconds:.1f} s")
+    return seconds
+
+
+def limits(corpus: Path) -> None:
+    best = script("ours", "limits").json
+    row("The machine's limits", f"{best['gflops']:.0f} GFLOP/s, {best['bandwidth']:.0f} GB/s")
+
+
+def quality(corpus: Path) -> None:
+    for name, share in (("⅔ B", 2 / 3), ("⅓ B", 1 / 3), ("B / 20", 1 / 20), ("B / 40", 1 / 40)):
+        run = train(corpus, "--time", round(share * baseline(corpus), 1))
+        row(f"Train for {name}", f"{run.json['val_bits_per_byte']:.3f} bits per byte; {run}")
+
+
+def steps(corpus: Path) -> None:
+    shapes = {
+        "4×128": [
+            "--layers",
+            4,
+            "--heads",
+            4,
+            "--width",
+            128,
+            "--context",
+            64,
+            "--batch",
+            12,
+            "--steps",
+            200,
+        ],
+        "6×384": [
+            "--layers",
+            6,
+            "--heads",
+            6,
+            "--width",
+            384,
+            "--context",
+            256,
+            "--batch",
+            8,
+            "--steps",
+            8,
+            "--vocab-size",
+            4096,
+        ],
+    }
+    for name, shape in shapes.items():
+        large = "--vocab-size" in shape
+        ours = train(
+            corpus,
+            "--preset",
+            "gpt2",
+            "--optimizer",
+            "adamw",
+            *shape,
+            *([] if large else ["--tokenizer", "char"]),
+        )
+        peer = script("torch_training", corpus, *shape, "--bias", *["--compile"] * large)
+        rates(
+            f"Training step, {name}",
+            ours.json["tokens_per_second"],
+            peer.json["tokens_per_second"],
+            "PyTorch float32",
+        )
+
+
+def first_answer(corpus: Path) -> None:
+    ours, peer = (
+        timed(*GPT, "attend", "-m", "gpt2", SHORT, runs=7),
+        script("peers", "attend", SHORT, runs=3),
+    )
+    row("First answer: `attend -m gpt2`", ours, f"transformers {peer}", peer.seconds / ours.seconds)
+    row("`gpt --help`", timed(*GPT, "--help", runs=7))
+
+
+def decoding(corpus: Path) -> None:
+    Path("prompt.txt").write_text(corpus.read_text(encoding="utf-8")[:6000], encoding="utf-8")
+    timed(*GPT, "export", "-m", "smollm2", "-o", "smollm2.gguf")
+    torch = script("peers", "transformers_speeds", "prompt.txt").json
+    for kind, peer_name in (("bfloat16", "llama.cpp"), ("int8", "llama.cpp Q8_0")):
+        ours = script("ours", "speeds", "prompt.txt", kind).json
+        peer = script("peers", "llama_cpp_speeds", "smollm2.gguf", "prompt.txt", kind).json
+        rates(f"Decode 128 tokens, SmolLM2, {kind}", ours["decode"], peer["decode"], peer_name)
+        rates(f"Prefill 512 tokens, {kind}", ours["prefill"], peer["prefill"], peer_name)
+        if kind != "int8":
+            rates("Prefill 512 tokens", ours["prefill"], torch["prefill"], "transformers float32")
+            rates("8 samples at once", ours["samples"], torch["samples"], "transformers float32")
+
+
+def tokenizing(corpus: Path) -> None:
+    """The corpus's words at random. One in ten is respelled, so that new words keep coming."""
+    words, choice = corpus.read_text(encoding="utf-8").split(" "), random.Random(0)
+    with Path("large.txt").open("w", encoding="utf-8") as file:
+        while file.tell() < 50e6:
+            drawn = choice.choices(words, k=10_000)
+            file.write(
+                " ".join(
+                    w + choice.choice(words)[:2] if i % 10 == 0 else w for i, w in enumerate(drawn)
+                )
+            )
+    ours, peer = (
+        timed(*GPT, "tokenize", "-m", "gpt2", "-i", "large.txt"),
+        script("peers", "tiktoken_count", "large.txt"),
+    )
+    if (
+        int(timed(*GPT, "tokenize", "-m", "gpt2", "--count", "-i", "large.txt").last_line)
+        != peer.json["count"]
+    ):
+        raise SystemExit("gpt and tiktoken disagree on the number of tokens.")
+    row(
+        "Tokenize 50 MB, GPT-2",
+        ours,
+        f"tiktoken {peer.json['seconds']:.2f} s, {peer.megabytes:.0f} MB",
+        peer.json["seconds"] / ours.seconds,
+    )
+
+
+def embedding(corpus: Path) -> None:
+    lines = [line[:200] for line in corpus.read_text(encoding="utf-8").splitlines() if line.strip()]
+    Path("lines.txt").write_text("\n".join(lines[:3000]), encoding="utf-8")
+    ours, peer = (script(who, "embed_lines", "lines.txt").json for who in ("ours", "peers"))
+    rates("Embed 3,000 lines, MiniLM", ours, peer, "sentence-transformers", "lines/s")
+
+
+def experiments(corpus: Path) -> None:
+    for where, corrupt in (
+        ("11th", CLEAN.replace("John gave", "Mary gave")),
+        ("first", CLEAN.replace("When", "After")),
+    ):
+        ours = script("ours", "patch_heads", CLEAN, corrupt).json
+        peer = script("peers", "patch_heads", CLEAN, corrupt).json
+        row(
+            f"Patch GPT-2's 144 heads, 15 tokens, differing at the {where}",
+            f"{ours:.2f} s",
+            f"PyTorch hooks {peer:.2f} s",
+            peer / ours,
+        )
+    delays = script("ours", "explore", CLEAN).json
+    row(
+        "`explore` on GPT-2",
+        ", ".join(f"{name} {1000 * seconds:.0f} ms" for name, seconds in delays.items()),
+    )
+
+
+PARTS = {
+    f.__name__: f
+    for f in (limits, quality, steps, first_answer, decoding, tokenizing, embedding, experiments)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}")
+    options = parser.parse_args()
+    corpus = options.corpus.resolve()
+    print("| Work | gpt | Peer | Ratio |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for name in options.parts or PARTS:
+            PARTS[name](corpus)
+
+
+if __name__ == "__main__":
+    main()
