@@ -71,6 +71,7 @@ texts = strategies.lists(
             "\u202e",
             "\x1b[31m",
             "\x9b",
+            "!\x1c",
             "[red]",
             "[/INST]",
             "<script>",

@@ -12,7 +12,7 @@ from gptcli.model.arrays import Array
 from gptcli.model.transformer import forward, unembed
 
 BEHAVIOURS = ("previous_token", "duplicate_token", "induction", "first_token")
-_LENGTH, _TEXTS, _COMMON = 50, 2, 20_000
+_LENGTH, _TEXTS, _COMMON = 50, 3, 20_000
 
 
 @dataclass(frozen=True)

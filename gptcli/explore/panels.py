@@ -91,12 +91,8 @@ def heat_map(snapshot: Snapshot, controls: Controls, width: int, height: int) ->
     rows = _window(query, count, height - 3)
     columns = _window(key, count, (width - _LABEL) // cell)
     pattern = snapshot.pattern(*head, rows)
-    state = (
-        (", switched off", RED)
-        if head in snapshot.off
-        else (", in %", GREY)
+    state = (", switched off", RED) if head in snapshot.off else (", in %", GREY)
     more = f"; {count - len(columns)} more columns" if len(columns) < count else ""
-    )
     lines = [
         line((f"Head {head[0]}.{head[1]}", "bold"), state, (more, GREY)),
         line(" " * _LABEL, ("".join(f"{column:>{cell}}" for column in columns), GREY)),

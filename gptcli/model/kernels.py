@@ -39,10 +39,12 @@ def _widen(_typing: Any, stored: Any) -> Any:
 @njit(parallel=True, fastmath={"reassoc", "contract"}, nogil=True, cache=True)  # type: ignore[untyped-decorator]
 def _multiply(x: Array, matrix: Array, y: Array) -> None:
     last = len(matrix) - 1
-    # Four rows of weights at once share each load of x, and keep four sums in flight.
-    for group in prange(last // 4 + 1):
-        a: Any = 4 * np.int64(group)
-        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+    quarter = last // 4 + 1
+    # Four rows of weights at once share each load of x. Taking one from each quarter of the
+    # matrix makes four straight runs through memory, which the processor can fetch ahead of time.
+    for index in prange(quarter):
+        a: Any = np.int64(index)
+        b, c, d = min(a + quarter, last), min(a + 2 * quarter, last), min(a + 3 * quarter, last)
         for row in range(len(x)):
             sum_a = sum_b = sum_c = sum_d = np.float32(0)
             for i in range(x.shape[1]):

@@ -3,6 +3,9 @@
 `dy` is the gradient of the loss with respect to `y`. Shapes are in square brackets.
 """
 
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
 
 from gptcli.model.arrays import Array, Ids
@@ -135,8 +138,13 @@ def softmax(scores: Array, out: Array | None = None) -> Array:
 
 def row_sums(x: Array) -> Array:
     """[..., n] → [..., 1]. As a product with ones it runs in BLAS, four times faster than sum."""
-    sums: Array = x @ np.ones((x.shape[-1], 1), x.dtype)
+    sums: Array = x @ _ones(x.shape[-1], x.dtype)
     return sums
+
+
+@lru_cache(maxsize=16)
+def _ones(count: int, dtype: np.dtype[Any]) -> Array:
+    return np.ones((count, 1), dtype)
 
 
 def _column_sums(x: Array) -> Array:

@@ -6,17 +6,22 @@ and each distinct piece encoded only once: ten times faster than the library on 
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from gptcli.text.tokenizer import Tokenizer
 
 Form = TypeVar("Form")
 
-_CUT = re.compile(r" (?<=\S )")
+# Ways to cut, finest first: before any white space that follows a word, or only before a space.
+# Python's \s also takes in four control codes, which tokenizers read as marks.
+_CUTS = (
+    re.compile(r"[^\S\x1c-\x1f]*+[\S\x1c-\x1f]++|\s+"),
+    re.compile(r"\s*+\S++(?:[^\S ]\s*+\S*+)*+|\s+"),
+)
 _WORD_EDGE = re.compile(r"(?<=\w)(?=\W)")
 _REMEMBERED = 500_000  # distinct pieces, about 100 MB
 _LONGEST_PIECE = 2**18
-_PROBE = "of the  New York, it's 1 000 e. g.\n\n in a\tb (c) d'un è 人 生 \n"
+_PROBE = "of the  New York, it's 1 000 e. g.\n\n in a\tb (c)\nd;\ne:\n\nf.\ng,\n d'un è 人 生 \n"
 
 
 class BulkEncoder(Generic[Form]):
@@ -24,8 +29,9 @@ class BulkEncoder(Generic[Form]):
 
     def __init__(self, tokenizer: Tokenizer, form: Callable[[list[int]], Form]) -> None:
         self._tokenizer, self._form = tokenizer, form
-        self._known: dict[str, Form] = {}  # each piece as it is encoded after a space
-        self._cuttable = _can_cut(tokenizer)
+        self._known: dict[str, Form] = {}
+        self._characters = 0
+        self._cut = next((cut for cut in _CUTS if _changes_no_id(tokenizer, cut)), None)
 
     def encode_whole(self, chunks: Iterable[str]) -> Iterator[list[Form]]:
         """`encode`, with the tokens that the tokenizer adds around a text."""
@@ -36,28 +42,29 @@ class BulkEncoder(Generic[Form]):
 
     def encode(self, chunks: Iterable[str]) -> Iterator[list[Form]]:
         """For each chunk of one text, the forms of the pieces that it completes."""
-        if not self._cuttable:
+        if self._cut is None:
             yield self._forms(["".join(chunks)])
             return
         rest = ""
-        for chunk in chunks:
-            first, *pieces = _CUT.split(rest + chunk)
-            if pieces:
-                rest = " " + pieces.pop()
-                yield self._forms([first]) + self._after_spaces(pieces)
-            elif len(first) > _LONGEST_PIECE and (end := self._last_safe_cut(first)):
-                yield self._forms([first[:end]])
-                rest = first[end:]
-            else:
-                rest = first
+        for chunk in filter(None, chunks):
+            *pieces, rest = self._cut.findall(rest + chunk)  # the last may go on in the next chunk
+            yield self._remembered(pieces)
+            if len(rest) > _LONGEST_PIECE and (end := self._last_safe_cut(rest)):
+                yield self._forms([rest[:end]])
+                rest = rest[end:]
         yield self._forms([rest])
 
-    def _after_spaces(self, pieces: list[str]) -> list[Form]:
-        if len(self._known) > _REMEMBERED:
-            self._known.clear()
-        new = list(set(pieces).difference(self._known))
-        self._known.update(zip(new, self._forms([" " + piece for piece in new]), strict=True))
-        return list(map(self._known.__getitem__, pieces))
+    def _remembered(self, pieces: list[str]) -> list[Form]:
+        if len(self._known) > _REMEMBERED or self._characters > 16 * _REMEMBERED:
+            self._known, self._characters = {}, 0
+        forms: list[Any] = list(map(self._known.get, pieces))
+        gaps = [place for place, form in enumerate(forms) if form is None]
+        new = list({pieces[place] for place in gaps})
+        self._known.update(zip(new, self._forms(new), strict=True))
+        self._characters += sum(map(len, new))
+        for place in gaps:
+            forms[place] = self._known[pieces[place]]
+        return forms
 
     def _forms(self, texts: list[str]) -> list[Form]:
         return list(map(self._form, self._tokenizer.encode_bare(texts)))
@@ -73,10 +80,8 @@ class BulkEncoder(Generic[Form]):
         return 0
 
 
-def _can_cut(tokenizer: Tokenizer) -> bool:
+def _changes_no_id(tokenizer: Tokenizer, cut: re.Pattern[str]) -> bool:
     def encode(text: str) -> list[int]:
         return list(tokenizer.backend.encode(text, add_special_tokens=False).ids)
 
-    first, *pieces = _CUT.split(_PROBE)
-    apart = encode(first) + [token for piece in pieces for token in encode(" " + piece)]
-    return apart == encode(_PROBE)
+    return [token for piece in cut.findall(_PROBE) for token in encode(piece)] == encode(_PROBE)

@@ -133,7 +133,9 @@ class Tokenizer:
 
     def _ids(self, texts: Sequence[str], add: bool, special: bool) -> list[list[int]]:
         self.backend.encode_special_tokens = not special
-        encoded = [each.ids for each in self.backend.encode_batch_fast(texts, False, add)]
+        encoded = [
+            each.ids for each in self.backend.encode_batch_fast(texts, add_special_tokens=add)
+        ]
         if self._lossy:
             for text, ids in zip(texts, encoded, strict=True):
                 self._check(text, ids)

@@ -63,7 +63,7 @@ def test_previous_token_and_induction_heads(gpt2):
             for h in sorted(found["heads"], key=lambda h: -h[score])
         ]
 
-    assert best("previous_token")[0] == ("4.11", pytest.approx(0.99, abs=0.015))
+    assert best("previous_token")[0] == ("4.11", pytest.approx(0.99, abs=0.02))
     five, (_, sixth) = dict(best("induction")[:5]), best("induction")[5]
     assert (
         five == dict.fromkeys(["5.1", "5.5", "6.9", "7.2", "7.10"], pytest.approx(0.89, abs=0.06))
