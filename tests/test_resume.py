@@ -32,7 +32,7 @@ def wait_for(path):
 @pytest.mark.parametrize(
     "more",
     [
-        {"context": 80, "dropout": 0.1},
+        {"context": 80, "dropout": 0.1, "layers": 2, "batch": 16},
         {"preset": "microgpt"},
         {"preset": "gpt2", "lines": True},
         {"from": "source"},

@@ -6,15 +6,21 @@ import numpy as np
 
 from gptcli.model.arrays import Ids
 
+_SMALL_WASTE = 100  # filler tokens; another batch would cost about as much
+
 
 def by_length(rows: Sequence[Sequence[int] | Ids], tokens: int) -> Iterator[list[int]]:
     """Indices of rows, in groups of similar length that hold about `tokens` once padded."""
     group: list[int] = []
+    real = 0
     for index in sorted(range(len(rows)), key=lambda index: len(rows[index])):
-        if group and (len(group) + 1) * len(rows[index]) > tokens:
+        length = len(rows[index])
+        filler = len(group) * length - real
+        if group and (real + filler + length > tokens or filler > max(real / 6, _SMALL_WASTE)):
             yield group
-            group = []
+            group, real = [], 0
         group.append(index)
+        real += length
     if group:
         yield group
 

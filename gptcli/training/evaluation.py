@@ -1,6 +1,8 @@
 """Watching a run: the loss on held-out text, samples, and the best weights so far."""
 
 import math
+import time
+from functools import cached_property
 
 import numpy as np
 
@@ -27,9 +29,16 @@ class Evaluator:
         plan, self._data = run.plan, run.validation
         a_token = sizing.work_a_token(plan.config, plan.length) / 3
         allowed = max(0.02 * plan.work, 0.1) / a_token
-        self.checks = int(min(max(allowed / _FEWEST_TOKENS, 1), max(plan.work / 120, 10), 100))
+        self.checks = int(
+            min(
+                max(allowed / _FEWEST_TOKENS, 1),
+                max(plan.work / 120, min(2 + 2 * plan.work, 10)),
+                100,
+            )
+        )
         self._sample = self._data.spread(max(allowed / self.checks, _FEWEST_TOKENS), plan.length)
         self._final_tokens = min(max(0.08 * plan.work, 1.5) / a_token, self._data.tokens)
+        self._seconds = {"loss": math.inf, "write": math.inf}  # the quickest that each has been
         self.metrics: list[Metric] = []
         self.best: dict[str, Array] = {}
         self.snapshots: dict[str, Array] = {}  # the embedding table, by step
@@ -42,11 +51,17 @@ class Evaluator:
     def best_metric(self) -> Metric:
         return min(reversed(self.checked), key=lambda metric: metric.val_loss or 0)
 
-    @property
+    @cached_property
     def final_share(self) -> float:
         """How many checks' worth of time the final measurement takes."""
         share = self._final_tokens / sum(len(row) - 1 for row in self._sample)
         return share if share > 2 or self.covers_all else 0
+
+    @property
+    def closing_seconds(self) -> float:
+        """For the last check, the final measurement and the sample; 0 before any was timed."""
+        seconds = self._seconds["loss"] * (1 + self.final_share) + 2 * self._seconds["write"]
+        return seconds if math.isfinite(seconds) else 0.0
 
     @property
     def covers_all(self) -> bool:
@@ -61,9 +76,11 @@ class Evaluator:
 
     def check(self, tally: Tally, seconds: float, train_loss: float | None) -> None:
         """Measure the weights, and keep them if they are the best."""
-        loss = self.loss()
+        began, loss, measured = time.monotonic(), self.loss(), time.monotonic()
         model, weights = self._run.model, self._run.model.transformer.weights
         sample = self.write(12 if count_parameters(model.config) > LARGE else 32)
+        for part, took in (("loss", measured - began), ("write", time.monotonic() - measured)):
+            self._seconds[part] = min(self._seconds[part], took)
         self.metrics.append(
             Metric(
                 tally.steps,

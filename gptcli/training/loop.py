@@ -49,9 +49,14 @@ class Trainer:
         tokens = sum(len(row) - 1 for row in rows)
 
         # Each thread takes a share of the rows through the forward and the backward pass.
-        threads = min(self.workers.size, len(rows))
+        # Rows of like length stay together, so that little padding is needed.
+        share_of = np.cumsum([len(row) - 1 for row in rows]) * self.workers.size // (tokens + 1)
+        dealt = [
+            [row for row, n in zip(rows, share_of, strict=True) if n == k]
+            for k in np.unique(share_of)
+        ]
         shares = list(
-            self.workers.map(lambda n: self._gradient(rows[n::threads], tokens, n), range(threads))
+            self.workers.map(lambda n: self._gradient(dealt[n], tokens, n), range(len(dealt)))
         )
         if not math.isfinite(loss := sum(loss for loss, _ in shares)):
             raise NotNumbers

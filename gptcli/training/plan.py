@@ -11,6 +11,7 @@ from gptcli.model.parameters import count_parameters
 from gptcli.model.scoring import backward_bytes
 from gptcli.threads import thread_count
 from gptcli.training import sizing
+from gptcli.training.corpus import Corpus
 from gptcli.training.dataset import Dataset
 from gptcli.training.optimizer import Rates
 from gptcli.training.presets import Recipe
@@ -72,9 +73,9 @@ def filled(settings: Settings, **defaults: Any) -> Settings:
     return replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})
 
 
-def choose_shape(settings: Settings, corpus_bytes: int, work: float) -> Settings:
+def choose_shape(settings: Settings, corpus: Corpus, work: float) -> Settings:
     """What must be settled before there is a tokenizer."""
-    layers, width, heads = sizing.shape_for(work, corpus_bytes)
+    layers, width, heads = sizing.shape_for(work, corpus.size)
     if settings.width:  # heads of about 32, and even, as RoPE needs
         fitting = [n for n in range(1, settings.width) if settings.width % (2 * n) == 0]
         heads = min(fitting, key=lambda n: abs((settings.width or 0) / n - 28), default=1)
@@ -84,7 +85,9 @@ def choose_shape(settings: Settings, corpus_bytes: int, work: float) -> Settings
     assert settings.width and settings.layers and settings.heads
     head_width(settings.width, settings.heads)
     usual = {
-        "bpe": sizing.vocabulary_for(settings.width, settings.layers, corpus_bytes),
+        "bpe": sizing.vocabulary_for(
+            settings.width, settings.layers, corpus.size, corpus.lines * corpus.line_count
+        ),
         "word": 8192,
     }
     if settings.vocab_size and settings.tokenizer not in usual:
@@ -147,6 +150,8 @@ def make_plan(
     rates = rates.scaled_to(
         settings.lr or float(f"{rates.blocks * min((2000 / steps) ** 0.25, 1):.3g}")
     )
+    if recipe.spread is None and settings.preset:  # an output layer that starts at zero must hurry
+        rates = replace(rates, output=rates.output * min(max((900 / steps) ** 0.5, 1), 3))
     decay, dropout = _regularisation(passes, steps, recipe.rates[optimizer].blocks)
     plan = Plan(
         config,
@@ -185,6 +190,6 @@ def _regularisation(passes: float, steps: int, rate: float) -> tuple[float, floa
     Decay makes the weights forget in about 1 / (rate · decay) steps. What works is to forget in
     about one pass over the text, and sooner when there are many.
     """
-    memory = max(min(2 * passes**-1.3, 0.6) * steps, 8)
+    memory = max(min(2 * passes**-1.3 * steps, max(0.6 * steps, 600)), 8)
     dropout = min(max(0.03 * math.log2(passes / 16), 0), 0.1)
     return float(f"{1 / (rate * memory):.3g}"), round(dropout, 2)

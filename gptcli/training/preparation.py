@@ -66,11 +66,11 @@ def prepared(
                 "The corpus has changed since this run began. Put it back, or start a new run."
             )
 
-        work = state.work or sizing.usual_work(corpus.size)
+        work = state.work or sizing.usual_work(corpus.size * (3 if corpus.lines else 1))
         if settings.time and not state.work:
             work = max(settings.time - (time.monotonic() - started), 0.1) * sizing.machine_speed()
         if source is None:
-            settings = planning.choose_shape(settings, corpus.size, work)
+            settings = planning.choose_shape(settings, corpus, work)
             shape = planning.filled(settings, context=1)  # refused now, not after the tokenizing
             planning.check_memory(
                 planning.architecture(shape, recipe, 1), min(shape.context or 1, corpus.size)

@@ -156,7 +156,6 @@ class _Run:
             state.recent_losses,
         )
         self.origin = started - state.seconds
-        self.check_seconds = 0.0
         if state.fingerprint:
             self._restore(state)
 
@@ -205,7 +204,7 @@ class _Run:
         by_steps = tally.steps / settings.steps if settings.steps else 0.0
         if not settings.time:
             return by_steps
-        closing = self.check_seconds * (1.5 + self.evaluator.final_share) + 0.2
+        closing = self.evaluator.closing_seconds + 0.2
         closing += 4 * count_parameters(self.run.plan.config) / _SAVING_SPEED
         left = settings.time - closing - self.seconds
         if left < tally.seconds / tally.steps / 2:
@@ -213,10 +212,7 @@ class _Run:
         return max(self.progress + (1 - self.progress) * elapsed / (elapsed + left), by_steps)
 
     def _check(self) -> None:
-        began = time.monotonic()
         self.evaluator.check(self.trainer.tally, self.seconds, self._mean_loss())
-        took = time.monotonic() - began
-        self.check_seconds = min(self.check_seconds or took, took)
 
     def _mean_loss(self) -> float | None:
         losses, self.losses = self.losses, []

@@ -56,10 +56,12 @@ def shape_for(work: float, corpus_bytes: int) -> tuple[int, int, int]:
     return max(rung for rung in _LADDER if rung[0] <= useful)[1:]
 
 
-def vocabulary_for(width: int, layers: int, corpus_bytes: int) -> int:
+def vocabulary_for(width: int, layers: int, corpus_bytes: int, lines: int) -> int:
     """Each token needs examples to learn from, and the output layer should not dwarf the blocks."""
-    size = min(17 * corpus_bytes**0.36, 10 * width * layers, 8192)
-    return max(round(size / 64) * 64, 320)
+    size = min(17 * math.pow(corpus_bytes, 0.36), 640 + 6.5 * width * layers, 8192)
+    if lines:  # single words, such as names, are best learned letter by letter
+        size = min(size, 64 * (corpus_bytes / lines - 8))
+    return max(round(size / 64) * 64, 257)
 
 
 def work_a_token(config: Config, length: int) -> float:
