@@ -4,5 +4,6 @@ vocab_size: 1024  # enough for nearly every word of this corpus to be one token
 layers: 3
 heads: 4
 width: 64
-context: 64
-steps: 2500
+context: 128
+steps: 2000
+batch: 8

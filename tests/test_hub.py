@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from helpers import process, saved_model
+from helpers import SHAPES, process, saved_model
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -80,6 +80,14 @@ def test_only_what_is_needed_is_fetched_and_only_once(hub):
     hub.requests.clear()
     assert process("attend", "il gatto", "-m", "someone/tiny").stdout == first.stdout
     assert hub.requests == []
+
+
+def test_pooling_files_that_another_program_left_out_are_fetched(hub):
+    hub.folder = saved_model("encoder", SHAPES["bert"])
+    (hub.folder / "modules.json").write_text('[{"type": "Dense"}]')
+    assert process("attend", "il gatto", "-m", "someone/tiny").returncode == 0
+    next(Path("cache").rglob("modules.json")).unlink()
+    assert "Dense" in error_of("embed", "il gatto", "-m", "someone/tiny")
 
 
 def test_failures_are_told_apart(hub):

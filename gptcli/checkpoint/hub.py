@@ -9,18 +9,20 @@ from huggingface_hub import constants
 from gptcli.checkpoint.configs import read_config
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.tensors import INDEX, WEIGHTS, refuse_pickle, shard_names
-from gptcli.errors import GptError
+from gptcli.errors import GptError, note
 from gptcli.limits import require_memory
 from gptcli.model.parameters import count_parameters
 
-SENTENCE_FILES = ("1_Pooling/config.json", "sentence_bert_config.json", "modules.json")
+_MODULES = "modules.json"
 _SMALL_FILES = (
     "config.json",
     "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
-    *SENTENCE_FILES,
+    "1_Pooling/config.json",
+    "sentence_bert_config.json",
+    _MODULES,
 )
 
 
@@ -30,6 +32,31 @@ def fetch(repository: str, *, weights: bool) -> Folder:
         return folder
     with _explaining(repository):
         return _download(repository, weights)
+
+
+def add_sentence_files(folder: Folder) -> None:
+    """transformers caches a sentence model without the files that say how it pools."""
+    root = folder.path.parent.parent
+    if (
+        root.parent != Path(constants.HF_HUB_CACHE)
+        or folder.has(_MODULES)
+        or _absence(folder).exists()
+    ):
+        return
+    repository = root.name.removeprefix("models--").replace("--", "/")
+    try:
+        with _explaining(repository):
+            _download(repository, weights=False, revision=folder.path.name)
+    except GptError:
+        note(
+            f"The cache has no pooling files for {repository} and the hub cannot be "
+            "asked, so the mean is used."
+        )
+
+
+def _absence(folder: Folder) -> Path:
+    """The cache's own way to record that a repository has no such file."""
+    return folder.path.parent.parent / ".no_exist" / folder.path.name / _MODULES
 
 
 def _cached(repository: str) -> Folder | None:
@@ -49,11 +76,11 @@ def _is_complete(folder: Folder, weights: bool) -> bool:
     return folder.has("config.json") and (folder.has(WEIGHTS) or sharded)
 
 
-def _download(repository: str, weights: bool) -> Folder:
+def _download(repository: str, weights: bool, revision: str | None = None) -> Folder:
     """Only the files needed. Those that mark a model as complete come last."""
     from huggingface_hub import hf_hub_download, list_repo_files
 
-    offered = list_repo_files(repository)
+    offered = list_repo_files(repository, revision=revision)
     vocabulary = ["tokenizer.json"] if "tokenizer.json" in offered else ["vocab.json", "merges.txt"]
     if vocabulary[-1] not in offered:
         raise GptError(f"{repository} has neither tokenizer.json nor vocab.json with merges.txt.")
@@ -63,7 +90,10 @@ def _download(repository: str, weights: bool) -> Folder:
 
     for name in (*_SMALL_FILES, *vocabulary):
         if name in offered:
-            folder = Folder(Path(hf_hub_download(repository, name)).parent)
+            folder = Folder(Path(hf_hub_download(repository, name, revision=revision)).parent)
+    if _MODULES not in offered:
+        _absence(folder).parent.mkdir(parents=True, exist_ok=True)
+        _absence(folder).touch()
     if weights:
         _, config = read_config(folder.json("config.json"))  # refuse before the long download
         require_memory(2 * count_parameters(config), repository, "Choose a smaller model.")

@@ -25,6 +25,13 @@ class Pooling:
 
 def read_pooling(folder: Folder) -> Pooling | None:
     """None for a model that is not a sentence model."""
+    if (
+        folder.path.parent.name == "snapshots"
+        and folder.json("config.json")["model_type"] == "bert"
+    ):
+        from gptcli.checkpoint.hub import add_sentence_files
+
+        add_sentence_files(folder)
     if not (modules := folder.json("modules.json", list)):
         return None
     steps = [str(m.get("type") if isinstance(m, dict) else m).rsplit(".")[-1] for m in modules]

@@ -17,7 +17,7 @@ from gptcli.cli import terminal
 from gptcli.errors import UsageError
 
 _MODEL_FILE = re.compile(
-    r".*(config|tokenizer|vocab|_map|modules|index)\.json|metrics\.jsonl|(model.*|resume|history)\.safetensors"
+    r".*(config|tokenizer|vocab|_map|modules|index|^run)\.json|metrics\.jsonl|(model.*|resume|history)\.safetensors"
 )
 
 

@@ -37,6 +37,7 @@ def start() -> None:
             say(str(message))
 
     warnings.simplefilter("always", Note)
+    warnings.filterwarnings("ignore", ".* in (matmul|vecdot)")  # false alarms from Apple's BLAS
     warnings.showwarning = show
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
 

@@ -9,11 +9,11 @@ positions: rope
 layers: 3
 heads: 4
 width: 64
-context: 64
-batch: 18
-steps: 2500
+context: 128
+batch: 8
+steps: 2000
 optimizer: muon
-lr: 0.0331
-weight_decay: 0.505
-dropout: 0.08
+lr: 0.035
+weight_decay: 0.405
+dropout: 0.01
 seed: 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from gptcli.model.arrays import Ids
 
-_SMALL_WASTE = 100  # filler tokens; another batch would cost about as much
+_SMALL_WASTE = 200  # filler tokens; another batch would cost about as much
 
 
 def by_length(rows: Sequence[Sequence[int] | Ids], tokens: int) -> Iterator[list[int]]:

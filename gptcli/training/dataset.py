@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate, chain
 from typing import IO
 
@@ -14,6 +14,8 @@ from gptcli.model.scoring import windows
 from gptcli.text.bulk import BulkEncoder
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.training.corpus import Corpus
+
+_KEPT = 2**21  # numbers; a column shorter than this is read only once
 
 
 class _Column:
@@ -30,6 +32,16 @@ class _Column:
         self.write(array(self.code, numbers).tobytes())
 
     def read(self, start: int, count: int) -> Ids:
+        """Once all is written."""
+        return (
+            self._whole[start : start + count] if self.count < _KEPT else self._read(start, count)
+        )
+
+    @cached_property
+    def _whole(self) -> Ids:
+        return self._read(0, self.count)
+
+    def _read(self, start: int, count: int) -> Ids:
         self._file.seek(start * self._type.itemsize)
         return np.frombuffer(self._file.read(count * self._type.itemsize), self._type)
 

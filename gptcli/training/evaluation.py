@@ -38,7 +38,8 @@ class Evaluator:
         )
         self._sample = self._data.spread(max(allowed / self.checks, _FEWEST_TOKENS), plan.length)
         self._final_tokens = min(max(0.08 * plan.work, 1.5) / a_token, self._data.tokens)
-        self._seconds = {"loss": math.inf, "write": math.inf}  # the quickest that each has been
+        self._sample_tokens = sum(len(row) - 1 for row in self._sample)
+        self._writing_seconds = 0.0
         self.metrics: list[Metric] = []
         self.best: dict[str, Array] = {}
         self.snapshots: dict[str, Array] = {}  # the embedding table, by step
@@ -54,14 +55,15 @@ class Evaluator:
     @cached_property
     def final_share(self) -> float:
         """How many checks' worth of time the final measurement takes."""
-        share = self._final_tokens / sum(len(row) - 1 for row in self._sample)
+        share = self._final_tokens / self._sample_tokens
         return share if share > 2 or self.covers_all else 0
 
-    @property
-    def closing_seconds(self) -> float:
-        """For the last check, the final measurement and the sample; 0 before any was timed."""
-        seconds = self._seconds["loss"] * (1 + self.final_share) + 2 * self._seconds["write"]
-        return seconds if math.isfinite(seconds) else 0.0
+    def closing_seconds(self, tally: Tally) -> float:
+        """For the last check, the final measurement and the sample."""
+        tokens = self._sample_tokens * (1 + self.final_share)
+        return (
+            tokens * tally.seconds / tally.tokens / 2.8 + 2 * self._writing_seconds
+        )  # no backward
 
     @property
     def covers_all(self) -> bool:
@@ -76,11 +78,10 @@ class Evaluator:
 
     def check(self, tally: Tally, seconds: float, train_loss: float | None) -> None:
         """Measure the weights, and keep them if they are the best."""
-        began, loss, measured = time.monotonic(), self.loss(), time.monotonic()
+        loss, began = self.loss(), time.monotonic()
         model, weights = self._run.model, self._run.model.transformer.weights
         sample = self.write(12 if count_parameters(model.config) > LARGE else 32)
-        for part, took in (("loss", measured - began), ("write", time.monotonic() - measured)):
-            self._seconds[part] = min(self._seconds[part], took)
+        self._writing_seconds = time.monotonic() - began
         self.metrics.append(
             Metric(
                 tally.steps,

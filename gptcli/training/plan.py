@@ -75,7 +75,7 @@ def filled(settings: Settings, **defaults: Any) -> Settings:
 
 def choose_shape(settings: Settings, corpus: Corpus, work: float) -> Settings:
     """What must be settled before there is a tokenizer."""
-    layers, width, heads = sizing.shape_for(work, corpus.size)
+    layers, width, heads = sizing.shape_for(work * (1.5 if corpus.lines else 1), corpus.size)
     if settings.width:  # heads of about 32, and even, as RoPE needs
         fitting = [n for n in range(1, settings.width) if settings.width % (2 * n) == 0]
         heads = min(fitting, key=lambda n: abs((settings.width or 0) / n - 28), default=1)
@@ -138,7 +138,13 @@ def make_plan(
     tokens = work / sizing.work_a_token(config, min(int(row), 96) if grows else int(row))
 
     # More work goes both into more steps and into larger ones.
-    usual_step = 512 if count_parameters(config) > LARGE else min(max(tokens**0.5, 512), 16384)
+    usual_step = (
+        512
+        if count_parameters(config) > LARGE
+        else max(min(tokens**0.5, data.tokens / 32, 16384), 512)
+    )
+    if data.lines:  # they go through the model in groups of like length, which must not be tiny
+        usual_step *= 1.4
     batch = settings.batch or 2 * max(round(usual_step / row / 2), 1)
     if batch * length > _LARGEST_STEP:
         raise UsageError(f"--batch times --context must be at most {_LARGEST_STEP:,} tokens.")
@@ -147,11 +153,12 @@ def make_plan(
 
     optimizer = settings.optimizer or "muon"
     rates = recipe.rates[optimizer]
-    rates = rates.scaled_to(
-        settings.lr or float(f"{rates.blocks * min((2000 / steps) ** 0.25, 1):.3g}")
-    )
-    if recipe.spread is None and settings.preset:  # an output layer that starts at zero must hurry
-        rates = replace(rates, output=rates.output * min(max((900 / steps) ** 0.5, 1), 3))
+    from_zero = recipe.spread is None and settings.preset is not None
+    calm = min(max((2000 / steps) ** 0.25, 0.5), 0.7 if from_zero and data.lines else 1)
+    rates = rates.scaled_to(settings.lr or float(f"{rates.blocks * calm:.3g}"))
+    if from_zero:  # an output layer that starts at zero must hurry when it has few steps, or lines
+        hurry = 3 if data.lines else min(max((900 / steps) ** 0.5, 1), 3)
+        rates = replace(rates, output=rates.output * hurry)
     decay, dropout = _regularisation(passes, steps, recipe.rates[optimizer].blocks)
     plan = Plan(
         config,

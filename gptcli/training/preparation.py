@@ -66,7 +66,7 @@ def prepared(
                 "The corpus has changed since this run began. Put it back, or start a new run."
             )
 
-        work = state.work or sizing.usual_work(corpus.size * (3 if corpus.lines else 1))
+        work = state.work or sizing.usual_work(corpus.size * (4 if corpus.lines else 1))
         if settings.time and not state.work:
             work = max(settings.time - (time.monotonic() - started), 0.1) * sizing.machine_speed()
         if source is None:
@@ -103,6 +103,7 @@ def prepared(
         else:
             transformer = Transformer(config, first_weights(config, recipe.spread, plan.seed))
         model = Model(str(folder.path), folder, tokenizer, transformer, end_ids)
+        del source  # Windows cannot replace a file that is still mapped
         yield Prepared(
             _resolved(settings, plan), plan, model, training, validation, corpus.fingerprint, work
         )

@@ -204,7 +204,8 @@ class _Run:
         by_steps = tally.steps / settings.steps if settings.steps else 0.0
         if not settings.time:
             return by_steps
-        closing = self.evaluator.closing_seconds + 0.2
+        # The first steps are slow, and would make the closing look longer than it will be.
+        closing = min(self.evaluator.closing_seconds(tally), 0.15 * settings.time) + 0.12
         closing += 4 * count_parameters(self.run.plan.config) / _SAVING_SPEED
         left = settings.time - closing - self.seconds
         if left < tally.seconds / tally.steps / 2:

@@ -9,14 +9,14 @@ from rich.console import Console, RenderableType
 PICTURE_WIDTH = 80
 # rich's own template fetches a font from the web and draws a window frame.
 _TERMINAL_SVG = """\
-<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {terminal_height}" width="{width}">
+<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1010 {terminal_height}" width="1010">
 <style>
 .{unique_id}-matrix {{ font: {char_height}px Menlo, Consolas, "DejaVu Sans Mono", monospace }}
 {styles}
 </style>
 <defs>{lines}</defs>
 <rect width="100%" height="100%" rx="6" fill="#fff"/>
-<g transform="translate({terminal_x}, 0)">{backgrounds}
+<g transform="translate(17, 0)">{backgrounds}
 <g class="{unique_id}-matrix">{matrix}</g></g>
 </svg>
 """
