@@ -19,11 +19,8 @@ class Hub(BaseHTTPRequestHandler):
             return self.answer(401, b"", {"X-Error-Code": "GatedRepo"})
         if "/missing/" in self.path:
             return self.answer(404, b"", {"X-Error-Code": "RepoNotFound"})
-        if "/tree/" in self.path:
-            listing = [
-                {"type": "file", "path": name, "size": len(data), "oid": "0"}
-                for name, data in files.items()
-            ]
+        if self.path.startswith("/api/"):
+            listing = {"id": "someone/tiny", "siblings": [{"rfilename": name} for name in files]}
             return self.answer(200, json.dumps(listing).encode(), {})
         if (data := files.get(self.path.split("/")[-1])) is None:
             return self.answer(404, b"", {"X-Error-Code": "EntryNotFound"})

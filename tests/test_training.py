@@ -209,7 +209,7 @@ def test_the_best_weights_are_kept_when_the_loss_rises(gpt):
         m["val_loss"] for m in gpt("inspect", "training", "--json").json["metrics"] if m["val_loss"]
     ]
     assert result.json["val_loss"] == pytest.approx(min(losses)) and min(losses) < losses[-1]
-    assert "rose" in result.err and "More text" in result.err
+    assert "lowest at step" in result.err and "More text" in result.err
     scored = gpt("inspect", "score", "-i", "val.txt", "--bos", "--json").json
     assert scored["loss"] == pytest.approx(min(losses), rel=1e-5)
 

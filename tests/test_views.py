@@ -35,7 +35,7 @@ def commands(text):
         ["inspect", "trace", "--", text],
         ["inspect", "lens", "--", text],
         ["inspect", "why", "--target", ".", "--", text],
-        ["inspect", "patch", "--target", ".", "--", text + " re 1", text + " re 2"],
+        ["inspect", "patch", "--target", ".", "--", text + " e a", text + " e e"],
         ["inspect", "learn", "--bos", "--", text],
     ]
 

@@ -78,9 +78,11 @@ def _is_complete(folder: Folder, weights: bool) -> bool:
 
 def _download(repository: str, weights: bool, revision: str | None = None) -> Folder:
     """Only the files needed. Those that mark a model as complete come last."""
-    from huggingface_hub import hf_hub_download, list_repo_files
+    from huggingface_hub import hf_hub_download, model_info
 
-    offered = list_repo_files(repository, revision=revision)
+    # One request, with no retries: being offline should be reported at once.
+    listing = model_info(repository, revision=revision or "main", timeout=30).siblings
+    offered = [file.rfilename for file in listing or []]
     vocabulary = ["tokenizer.json"] if "tokenizer.json" in offered else ["vocab.json", "merges.txt"]
     if vocabulary[-1] not in offered:
         raise GptError(f"{repository} has neither tokenizer.json nor vocab.json with merges.txt.")

@@ -36,6 +36,7 @@ class Evaluator:
                 100,
             )
         )
+        self.checks = plan.rounds * max(self.checks // plan.rounds, 1)  # one as each round ends
         self._sample = self._data.spread(max(allowed / self.checks, _FEWEST_TOKENS), plan.length)
         self._final_tokens = min(max(0.08 * plan.work, 1.5) / a_token, self._data.tokens)
         self._sample_tokens = sum(len(row) - 1 for row in self._sample)

@@ -21,6 +21,7 @@ MICRO_BATCH = 1100  # tokens that go through the model together
 LARGE = 20_000_000  # parameters
 _SHORT_ROWS = ((0.4, 32), (0.75, 64))  # (until this progress, tokens a row)
 _LARGEST_STEP = 4_000_000  # tokens
+_MOST_PASSES, _FEWEST_STEPS = 60, 300  # in one round
 _FULL_ROWS_EVERY = 6  # steps
 
 
@@ -38,6 +39,7 @@ class Plan:
     cooldown: float
     warm_up: int
     grows: bool
+    rounds: int  # each goes through the whole schedule
     seed: int
 
     def batch_shape(self, step: int, progress: float) -> tuple[int, int]:
@@ -47,13 +49,15 @@ class Plan:
         """
         if self.grows and step % _FULL_ROWS_EVERY:
             for until, length in _SHORT_ROWS:
-                if progress < until and length < self.length:
+                if progress * self.rounds % 1 < until and length < self.length:
                     return self.batch * self.length // length, length
         return self.batch, self.length
 
     def throttle(self, step: int, progress: float) -> float:
         """The share of the full learning rate: up, flat, then down to zero."""
-        return min((step + 1) / (self.warm_up + 1), (1 - progress) / self.cooldown, 1.0)
+        return min(
+            (step + 1) / (self.warm_up + 1), (1 - progress * self.rounds % 1) / self.cooldown, 1.0
+        )
 
     @property
     def work(self) -> float:
@@ -149,17 +153,21 @@ def make_plan(
     if batch * length > _LARGEST_STEP:
         raise UsageError(f"--batch times --context must be at most {_LARGEST_STEP:,} tokens.")
     steps = settings.steps or max(round(tokens / (batch * row)), 20)
-    passes = steps * batch * row / data.tokens
+    # Past so many passes, one long run is worse than a short one. Several short ones, of which
+    # the best is kept, cannot be.
+    rounds = math.ceil(steps * batch * row / data.tokens / _MOST_PASSES)
+    rounds = max(min(rounds, steps // _FEWEST_STEPS), 1)
+    passes, a_round = steps * batch * row / data.tokens / rounds, steps // rounds
 
     optimizer = settings.optimizer or "muon"
     rates = recipe.rates[optimizer]
     from_zero = recipe.spread is None and settings.preset is not None
-    calm = min(max((2000 / steps) ** 0.25, 0.5), 0.7 if from_zero and data.lines else 1)
+    calm = min(max((2000 / a_round) ** 0.25, 0.5), 0.7 if from_zero and data.lines else 1)
     rates = rates.scaled_to(settings.lr or float(f"{rates.blocks * calm:.3g}"))
     if from_zero:  # an output layer that starts at zero must hurry when it has few steps, or lines
-        hurry = 3 if data.lines else min(max((900 / steps) ** 0.5, 1), 3)
+        hurry = 3 if data.lines else min(max((900 / a_round) ** 0.5, 1), 3)
         rates = replace(rates, output=rates.output * hurry)
-    decay, dropout = _regularisation(passes, steps, recipe.rates[optimizer].blocks)
+    decay, dropout = _regularisation(passes, a_round, recipe.rates[optimizer].blocks)
     plan = Plan(
         config,
         length,
@@ -173,6 +181,7 @@ def make_plan(
         recipe.cooldown,
         recipe.warm_up,
         grows,
+        rounds,
         settings.seed,
     )
     check_memory(config, length, min(batch, max(MICRO_BATCH // length, 1)), plan.workers)

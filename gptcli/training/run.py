@@ -307,7 +307,7 @@ def _advise(report: Report, checked: list[Metric]) -> None:
         note(
             "The loss on held-out text was lowest at step "
             f"{report.best_step:,} of {report.steps:,} "
-            "and rose after that, so those weights were kept."
+            "and no lower after that, so those weights were kept."
         )
     last = checked[-1]
     by_heart = last.train_loss is not None and last.train_loss < 0.8 * (last.val_loss or 0)

@@ -1,5 +1,6 @@
 """A training run: as it ends, and looking back."""
 
+import math
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
@@ -96,6 +97,7 @@ class HistoryView(View):
             caption(", ".join(f"{name}\xa0{value}" for name, (value,) in values.items())),
             "",
         )
+        checked = [metric for metric in runs[0].metrics if metric.val_bits_per_byte is not None]
         yield table(
             (">step", ">bits/byte", "sample"),
             (
@@ -104,8 +106,7 @@ class HistoryView(View):
                     f"{m.val_bits_per_byte:.2f}",
                     fitted(str(m.sample).replace("\n", "↵"), width - 20),
                 ]
-                for m in runs[0].metrics
-                if m.val_bits_per_byte is not None
+                for m in checked[:: math.ceil(len(checked) / 12) or 1]
             ),
         )
 
