@@ -9,7 +9,7 @@ from pathlib import Path
 from measure import GPT, script, timed
 
 SHORT = "il gatto mangia il"
-MODELS = {"demo": 120, "gpt2": 1000, "smollm2": 1000}  # tokens in the long text
+MODELS = {"demo": 120, "gpt2": 1024, "smollm2": 500}  # tokens in the long text
 WITH_TEXT = [
     "tokenize",
     "generate -n 32 --ignore-eos",

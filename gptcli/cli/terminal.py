@@ -86,8 +86,8 @@ def error(message: str) -> None:
 
 
 def _to_stderr(message: str, style: str) -> None:
-    if sys.stderr.isatty():  # rich wraps at words, and keeps clear of a progress bar
-        console(True).print(visible(message), style=style)
+    if sys.stderr.isatty():  # rich keeps clear of a progress bar
+        console(True).print(visible(message), style=style, soft_wrap=True)
     else:
         print(visible(message), file=sys.stderr, flush=True)
 
