@@ -72,6 +72,7 @@ texts = strategies.lists(
             "\x1b[31m",
             "\x9b",
             "!\x1c",
+            "\x0c",
             "[red]",
             "[/INST]",
             "<script>",

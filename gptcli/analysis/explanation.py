@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from gptcli.analysis.activations import activations
 from gptcli.checkpoint.loading import Model
 from gptcli.errors import check_index
 from gptcli.model.arrays import Array
+from gptcli.model.attention import attend
 from gptcli.model.config import Config
 
 
@@ -42,10 +45,10 @@ def explain(
     check_index("head", head, config.heads)
     found = tokens.find(word)[-1] if word else len(tokens) - 1
     position = check_index("position", found if position is None else position, len(tokens))
-    names = [*head_activations(config, layer), f"blocks.{layer}.attn.pattern"]
-    *qkv, pattern = activations(model, tokens.ids, names).values()
-    q, k, v = of_head(qkv, head)
-    weights = pattern[head, position]
+    kept = activations(model, tokens.ids, head_activations(config, layer))
+    q, k, v = of_head(list(kept.values()), head)
+    (weights,) = pattern_rows(config, layer, (q, k, v), range(position, position + 1))
+    weights = np.pad(weights, (0, len(tokens) - len(weights)))
     masked = [config.causal and other > position for other in range(len(tokens))]
     return Explanation(
         tokens.labels,
@@ -63,6 +66,23 @@ def explain(
         weights,
         weights @ v,
     )
+
+
+def pattern_rows(config: Config, layer: int, qkv: Sequence[Array], rows: range) -> Array:
+    """[rows, keys] of one head, by the model's own attention op. No whole matrix is needed."""
+    q, k, v = (x[None, :, None] for x in qkv)
+    keys = rows.stop if config.causal else k.shape[1]
+    seen: dict[str, Array] = {}
+    attend(
+        q[:, rows.start : rows.stop],
+        k[:, :keys],
+        v[:, :keys],
+        scale=config.score_scale(layer),
+        causal=config.causal,
+        tap=seen.setdefault,
+    )
+    pattern: Array = seen["attn.pattern"][0, 0]
+    return pattern
 
 
 def of_head(qkv: Sequence[Array], head: int) -> tuple[Array, Array, Array]:

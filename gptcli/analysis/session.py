@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gptcli.analysis.edits import Head, ablated
-from gptcli.analysis.explanation import head_activations, of_head
+from gptcli.analysis.explanation import head_activations, of_head, pattern_rows
 from gptcli.analysis.lens import Lens, read_streams, stream_names
 from gptcli.checkpoint.loading import Model, as_batch
 from gptcli.generation.decoder import shared_start
 from gptcli.model.arrays import Array
-from gptcli.model.attention import attend
 from gptcli.model.cache import Cache
 from gptcli.model.config import Config
 from gptcli.model.taps import capture
@@ -33,19 +32,7 @@ class Snapshot:
 
     def pattern(self, layer: int, head: int, rows: range) -> Array:
         """[rows, keys]. Keeping q and k takes far less memory than keeping every head's matrix."""
-        q, k, v = (x[None, :, None] for x in self.head(layer, head))
-        keys = rows.stop if self.config.causal else len(self.ids)
-        seen: dict[str, Array] = {}
-        attend(
-            q[:, rows.start : rows.stop],
-            k[:, :keys],
-            v[:, :keys],
-            scale=self.config.score_scale(layer),
-            causal=self.config.causal,
-            tap=lambda name, x: seen.setdefault(name, x),
-        )
-        pattern: Array = seen["attn.pattern"][0, 0]
-        return pattern
+        return pattern_rows(self.config, layer, self.head(layer, head), rows)
 
 
 class Session:

@@ -1,7 +1,7 @@
 """Tokenizing a text of any size in flat memory.
 
 Most tokenizers never join a word to the space after it. A text can then be cut at those spaces,
-and each distinct piece encoded only once: ten times faster than the library on the whole text.
+and each distinct piece encoded only once, which is several times faster than encoding it all.
 """
 
 import re
@@ -12,12 +12,8 @@ from gptcli.text.tokenizer import Tokenizer
 
 Form = TypeVar("Form")
 
-# Ways to cut, finest first: before any white space that follows a word, or only before a space.
-# Python's \s also takes in four control codes, which tokenizers read as marks.
-_CUTS = (
-    re.compile(r"[^\S\x1c-\x1f]*+[\S\x1c-\x1f]++|\s+"),
-    re.compile(r"\s*+\S++(?:[^\S ]\s*+\S*+)*+|\s+"),
-)
+# Ways to cut, finest first: where a space or a line end follows a word, or only where a space does.
+_CUTS = [re.compile(rf"\s*+\S++(?:[^\S{gap}]\s*+\S*+)*+|\s+") for gap in (" \n", " ")]
 _WORD_EDGE = re.compile(r"(?<=\w)(?=\W)")
 _REMEMBERED = 500_000  # distinct pieces, about 100 MB
 _LONGEST_PIECE = 2**18

@@ -160,13 +160,7 @@ def make_plan(
     passes, a_round = steps * batch * row / data.tokens / rounds, steps // rounds
 
     optimizer = settings.optimizer or "muon"
-    rates = recipe.rates[optimizer]
-    from_zero = recipe.spread is None and settings.preset is not None
-    calm = min(max((2000 / a_round) ** 0.25, 0.5), 0.7 if from_zero and data.lines else 1)
-    rates = rates.scaled_to(settings.lr or float(f"{rates.blocks * calm:.3g}"))
-    if from_zero:  # an output layer that starts at zero must hurry when it has few steps, or lines
-        hurry = 3 if data.lines else min(max((900 / a_round) ** 0.5, 1), 3)
-        rates = replace(rates, output=rates.output * hurry)
+    rates = _rates(settings, recipe, optimizer, a_round)
     decay, dropout = _regularisation(passes, a_round, recipe.rates[optimizer].blocks)
     plan = Plan(
         config,
@@ -198,6 +192,18 @@ def check_memory(config: Config, length: int, rows: int = 1, workers: int = 1) -
         f"Training {count_parameters(config):,} parameters on rows of {length:,} tokens",
         "Choose a smaller model or context.",
     )
+
+
+def _rates(settings: Settings, recipe: Recipe, optimizer: OptimizerName, steps: int) -> Rates:
+    """The recipe's rates, lower for a long run and for lists of lines."""
+    rates, from_zero = recipe.rates[optimizer], settings.preset == "default"
+    calm = min(max((2000 / steps) ** 0.25, 0.5), 0.7 if from_zero and settings.lines else 1)
+    rates = rates.scaled_to(settings.lr or float(f"{rates.blocks * calm:.3g}"))
+    if not from_zero:
+        return rates
+    # The output layer starts at zero, so it must hurry when it has few steps, or lines.
+    hurry = 3 if settings.lines else min(max((900 / steps) ** 0.5, 1), 3)
+    return replace(rates, output=rates.output * hurry)
 
 
 def _regularisation(passes: float, steps: int, rate: float) -> tuple[float, float]:

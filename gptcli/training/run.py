@@ -82,13 +82,14 @@ def train(
             return
         if not settings.corpus:
             raise UsageError(f"There is no run to resume in {folder.path}.")
-        state = state or _request(folder, settings)
+        is_new, state = state is None, state or _request(folder, settings)
         remember_run(folder.path)
         with ExitStack() as stack:
             try:
                 run = stack.enter_context(prepared(settings, folder, state, started))
-            except GptError:  # nothing was trained, so nothing is left behind
-                (folder.path / workspace.REQUEST).unlink(missing_ok=True)
+            except GptError:
+                if is_new:  # nothing was trained, so nothing is left behind
+                    (folder.path / workspace.REQUEST).unlink()
                 raise
             yield run
             workers = stack.enter_context(team(run.plan.workers, small=run.plan.config.width < 128))
@@ -172,7 +173,7 @@ class _Run:
     def _steps(self, stop: threading.Event) -> Iterator[Event]:
         tally, checks = self.trainer.tally, self.evaluator.checks
         if not tally.steps:
-            self._check()
+            self.evaluator.check(tally, self.seconds, None)
         every = self.settings.checkpoint_every or _CHECKPOINT_EVERY
         saved, stepped = time.monotonic(), self.seconds
         while self.progress < 1:
@@ -180,7 +181,7 @@ class _Run:
             self.losses.append(loss := self.trainer.step(before))
             self.progress, stepped = self._advanced(self.seconds - stepped), self.seconds
             if int(self.progress * checks) > int(before * checks):
-                self._check()
+                self.evaluator.check(tally, self.seconds, self._mean_loss())
             elif int(self.progress * _CURVE_POINTS) > int(before * _CURVE_POINTS):
                 self.evaluator.metrics.append(
                     Metric(tally.steps, tally.tokens, self.seconds, self._mean_loss())
@@ -211,9 +212,6 @@ class _Run:
         if left < tally.seconds / tally.steps / 2:
             return 1.0
         return max(self.progress + (1 - self.progress) * elapsed / (elapsed + left), by_steps)
-
-    def _check(self) -> None:
-        self.evaluator.check(self.trainer.tally, self.seconds, self._mean_loss())
 
     def _mean_loss(self) -> float | None:
         losses, self.losses = self.losses, []
