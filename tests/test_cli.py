@@ -88,6 +88,7 @@ def test_tokenize_then_decode_returns_the_file(gpt):
     text = small_text() + "<|endoftext|> \x1b 😀\n\n"
     ids = gpt("tokenize", stdin=text).out
     assert gpt("tokenize", "--decode", stdin=ids).out == text
+    assert gpt("tokenize", "--decode", *ids.split()).out == text
     assert gpt("tokenize", "--count", stdin=text).out == f"{len(ids.split())}\n"
 
 
@@ -116,6 +117,9 @@ def test_special_tokens_only_on_request(gpt):
         (["inspect", "trace", "il", "--activation", "nope", "-o", "a.safetensors"], "nope"),
         (["inspect", "patch", "il re", "il re e", "--target", "topo"], "2 and 3"),
         (["explore", "il"], "terminal"),
+        (["embed", "--near", ""], "no tokens"),
+        (["embed", "il", "--word", ""], "is not in"),
+        (["tokenize", "il", "gatto"], "quotes"),
     ],
 )
 def test_wrong_usage(gpt, arguments, word):
@@ -214,6 +218,15 @@ def test_a_closed_pipe_is_a_quiet_exit():
         run.stdout.readline()
         run.stdout.close()
         assert (run.stderr.read(), run.wait()) == (b"", 0)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_stdout_is_one_line_of_error():
+    with Path("/dev/full").open("w") as full:
+        done = process(
+            "attend", "il", "-q", capture_output=False, stdout=full, stderr=subprocess.PIPE
+        )
+    assert (done.returncode, done.stderr) == (1, b"Error: No space left on device.\n")
 
 
 def test_a_silent_pipe_is_announced_and_lines_are_answered_as_they_come():

@@ -1,6 +1,5 @@
 """Changing a model for one run: switching heads off, steering it, stretching its positions."""
 
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -68,8 +67,8 @@ def steered(model: Model, expression: str, layer: int | None, strength: float) -
     A text's vector is the stream there at its last token. It is read after a start token, because
     many models give the first position huge values that have nothing to do with its token.
     """
-    if not math.isfinite(strength):
-        raise UsageError("--steer-strength must be a number.")
+    if not abs(strength) <= 1e6:
+        raise UsageError("--steer-strength must be between -1e6 and 1e6.")
     layers, tokenizer = model.config.layers, model.tokenizer
     layer = check_index("layer", layers // 2 if layer is None else layer, layers)
     name = f"blocks.{layer}.resid_pre"

@@ -85,7 +85,7 @@ def _vectors(
     model: Model, texts: list[str], depth: int, pooling: Pooling, word: str | None
 ) -> Array:
     rows = model.read_many([text.lower() for text in texts] if pooling.lower_case else texts)
-    places = [model.read(text).find(word) for text in texts] if word else None
+    places = [model.read(text).find(word) for text in texts] if word is not None else None
     if pooling.trained_length and max(map(len, rows)) > pooling.trained_length:
         note(
             f"Some text is longer than the {pooling.trained_length} tokens that this model was "

@@ -58,11 +58,6 @@ def open_tensors(path: Path) -> dict[str, Tensor]:
     }
 
 
-def read_tensors(path: Path) -> dict[str, Array]:
-    """Private float32 copies."""
-    return {name: t.array().astype(np.float32) for name, t in open_tensors(path).items()}
-
-
 def write_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
     # The library would scramble an array that is not contiguous.
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}

@@ -75,13 +75,23 @@ def with_groups(function: Callable[..., None]) -> Callable[..., None]:
         try:
             function(**values)
             sys.stdout.flush()
-        except BrokenPipeError:  # the reader, such as `head`, has what it wants
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            _abandon_broken_stdout()
+            if not isinstance(error, BrokenPipeError):  # a reader such as `head` has had enough
+                raise
 
     command.__doc__ = function.__doc__
     command.__annotations__ = {each.name: each.annotation for each in flat}
     command.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     return command
+
+
+def _abandon_broken_stdout() -> None:
+    """Or Python would try it once more on its way out, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _protect_inputs(options: dict[str, Any]) -> None:

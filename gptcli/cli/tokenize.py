@@ -8,7 +8,7 @@ import typer
 from gptcli.cli import terminal
 from gptcli.cli.models import Reading
 from gptcli.cli.output import Output
-from gptcli.cli.source import Source, TextArgument
+from gptcli.cli.source import Source
 from gptcli.errors import NEEDS_TEXT, UsageError
 
 if TYPE_CHECKING:
@@ -19,7 +19,14 @@ def tokenize_command(
     source: Source,
     reading: Reading,
     out: Output,
-    text: TextArgument = None,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[TEXT]",
+            show_default=False,
+            help="The text, or the ids to decode. Otherwise -i FILE, or stdin.",
+        ),
+    ] = None,
     decode: Annotated[bool, typer.Option("--decode", help="Turn ids back into text.")] = False,
     count: Annotated[bool, typer.Option("--count", help="Only count the tokens.")] = False,
     steps: Annotated[
@@ -38,6 +45,9 @@ def tokenize_command(
     from gptcli.analysis.merges import merge_steps
     from gptcli.views.tokens import CuttingsView, MergesView, TokensView, ValueView
 
+    if words and len(words) > 1 and not decode:
+        raise UsageError("Put the text in quotes, so that its spaces are kept as they are.")
+    text = " ".join(words) if words else None
     tokenizers = {name: reading.tokenizer(name) for name in reading.names()}
     tokenizer, *others = tokenizers.values()
     if decode + count + steps > 1 or (others and (decode or steps)):

@@ -73,7 +73,7 @@ class Tokenizer:
     def encode_word(self, word: str) -> list[int]:
         """A word's ids as it stands inside a sentence: with its leading space, if spaces count."""
         spaced = self.byte_level and not word[:1].isspace()
-        if not (ids := self.encode_bare([" " + word if spaced else word])[0]):
+        if not word or not (ids := self.encode_bare([" " + word if spaced else word])[0]):
             raise UsageError(f"{word!r} has no tokens. Give a word.")
         return ids
 
