@@ -4,11 +4,15 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from typing import Any, TypeVar
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
+
+in_team = ContextVar("in_team", default=False)  # if so, the other cores are busy
 
 _POOLS = (
     "OMP_NUM_THREADS",
@@ -48,7 +52,8 @@ class Team:
             return
         running: deque[Future[Outcome]] = deque()
         for job in jobs:
-            running.append(self._pool.submit(work, job))
+            (context := copy_context()).run(in_team.set, True)
+            running.append(self._pool.submit(context.run, work, job))
             if len(running) > 4 * self.size:
                 yield running.popleft().result()
         while running:
@@ -63,7 +68,17 @@ def team(at_most: int | None = None, *, small: bool = False) -> Iterator[Team]:
     if size == 1 and not small:
         yield Team(1, None)
         return
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(size) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(size) as pool:
         yield Team(size, pool if size > 1 else None)
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    limit: AbstractContextManager[object] = _blas().limit(limits=1)
+    return limit
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")

@@ -8,7 +8,7 @@ from helpers import DECODERS, SHAPES, random_model
 from hypothesis import given, strategies
 from numpy.testing import assert_allclose
 
-from gptcli.model.activations import ACTIVATIONS
+from gptcli.model.activations import activate
 from gptcli.model.batching import pad_left
 from gptcli.model.cache import Cache
 from gptcli.model.matmul import pack, times_transposed
@@ -87,7 +87,7 @@ def test_one_layer_sees_order_only_with_positions(positions):
 def test_activations_match_their_formulas(name, formula):
     x = np.concatenate([np.linspace(-12, 12, 4001), [-1e4, -100, 100, 1e4]]).astype(np.float32)
     with np.errstate(over="ignore"):
-        assert_allclose(ACTIVATIONS[name](x), [formula(float(v)) for v in x], rtol=3e-7, atol=3e-7)
+        assert_allclose(activate(x, None, kind=name), [formula(float(v)) for v in x], rtol=3e-7, atol=3e-7)
 
 
 def test_sinusoids_match_the_paper():

@@ -11,12 +11,14 @@ from gptcli.analysis.lens import stream_names
 from gptcli.checkpoint.loading import Model
 from gptcli.checkpoint.pooling import Pooling, read_pooling
 from gptcli.errors import UsageError, check_index, note
+from gptcli.fusion import compiled
 from gptcli.generation.sampling import largest
 from gptcli.model.arrays import Array
 from gptcli.model.batching import by_length, pad_left
 from gptcli.model.matmul import widened
 from gptcli.model.transformer import final_norm, forward
 from gptcli.text.tokens import excerpt
+from gptcli.model.tuning import is_long_job
 from gptcli.threads import team
 
 _BATCH_TOKENS = 512
@@ -105,7 +107,8 @@ def _vectors(
         }
 
     batches = list(by_length(rows, _BATCH_TOKENS))
-    with team(at_most=max(len(batches) // 2, 1)) as workers:
+    is_long = is_long_job(model.config, sum(map(len, rows)))
+    with compiled(is_long), team(at_most=max(len(batches) // 2, 1)) as workers:
         vectors = {index: x for batch in workers.map(run, batches) for index, x in batch.items()}
     return np.array([vectors[index] for index in range(len(texts))], np.float32)
 

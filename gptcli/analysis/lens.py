@@ -64,7 +64,7 @@ def read_streams(
     model: Model, labels: list[str], position: int, logits: Array, target: int | None, top: int
 ) -> Lens:
     """`logits` is [layer, vocab]: each layer's stream through the final norm and output layer."""
-    odds = softmax(logits)
+    odds = softmax(logits.copy())
     target = int(odds[-1].argmax()) if target is None else target
     layers = []
     for layer, row in enumerate(odds):

@@ -57,7 +57,7 @@ def trace(model: Model, text: str, layer: int = 0, position: int | None = None) 
     prediction: list[tuple[str, float]] = []
     if config.causal:
         logits = model.logits(stream[0, position])
-        odds, best = softmax(logits), largest(logits, _SAMPLE)
+        odds, best = softmax(logits.copy()), largest(logits, _SAMPLE)
         stages.append(Stage("logits", [count, len(logits)], logits[best].tolist()))
         stages.append(Stage("probabilities", [count, len(logits)], odds[best].tolist()))
         prediction = list(zip(model.tokenizer.labels(best), odds[best].tolist(), strict=True))

@@ -1,6 +1,8 @@
 """Next-token logits for a batch of growing texts, from a KV cache."""
 
+import math
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from operator import eq
@@ -9,14 +11,17 @@ import numpy as np
 
 from gptcli.checkpoint.loading import Model
 from gptcli.errors import note
+from gptcli.fusion import compiled
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.batching import by_length, pad_left
-from gptcli.model.cache import Cache, gather
+from gptcli.model.cache import Cache, Stretch, gather
 from gptcli.model.parameters import count_parameters
 from gptcli.model.residency import packed
 from gptcli.model.transformer import forward
+from gptcli.threads import team, thread_count
 
-_PREFILL_TOKENS = 1024
+_PREFILL_TOKENS = 1024  # of short prompts that are read together
+_SHORTEST_STRETCH, _LONGEST_STRETCH = 96, 256  # tokens
 _ROOM = 256  # tokens that a cache can take before it is copied into a larger one
 _KERNELS_PAY = 20_000_000  # parameters; below this, loading them takes longer than they save
 
@@ -24,11 +29,14 @@ _KERNELS_PAY = 20_000_000  # parameters; below this, loading them takes longer t
 def for_decoding(model: Model, *, int8: bool = False, batch: int = 1) -> Model:
     """The model with its weights in the layout that decodes fastest."""
     model.require_decoder()
-    large = count_parameters(model.config) > _KERNELS_PAY
     narrow = model.transformer.weights["embed.weight"].itemsize < 4
-    if int8 or (large and (narrow or batch > 1)):
+    if int8 or (_is_large(model) and (narrow or batch > 1)):
         return replace(model, transformer=packed(model.transformer, int8=int8))
     return model.resident()
+
+
+def _is_large(model: Model) -> bool:
+    return count_parameters(model.config) > _KERNELS_PAY
 
 
 def shared_start(first: Sequence[int], second: Sequence[int]) -> int:
@@ -55,7 +63,8 @@ class Window:
 
 class Decoder:
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._model, self._is_large = model, _is_large(model)
+        self._stretches = 2 * thread_count()  # later ones cost more, so one each would be unfair
         self._batch: list[Window] = []  # the rows of the cache below, in order
         self._cache: Cache | None = None
         self._padding: Ids | None = None
@@ -111,7 +120,23 @@ class Decoder:
 
     def _run(self, ids: Ids, cache: Cache, padding: Ids | None) -> Array:
         """The residual stream at each row's last token. A long text goes in by stretches."""
-        for start in range(0, ids.shape[1], _PREFILL_TOKENS):
-            stretch = ids[:, start : start + _PREFILL_TOKENS]
-            stream = forward(self._model.transformer, stretch, cache=cache, padding=padding)
-        return stream[:, -1]
+        transformer, length = self._model.transformer, ids.shape[1]
+        tokens = min(max(ids.size / self._stretches, _SHORTEST_STRETCH), _LONGEST_STRETCH)
+        step = math.ceil(length / max(ids.size // tokens, 1))
+        if step == length:
+            with compiled(self._is_large):
+                return forward(transformer, ids, cache=cache, padding=padding)[:, -1]
+
+        stretches: dict[int, Stretch] = {}
+        for start in range(0, length, step):
+            stretches[start] = Stretch(cache, cache.length + start, stretches.get(start - step))
+
+        def run(start: int) -> Array:
+            with closing(stretches[start]) as own:
+                stretch = ids[:, start : start + step]
+                return forward(transformer, stretch, cache=own, padding=padding)[:, -1].copy()
+
+        with compiled(self._is_large), team() as workers:
+            *_, stream = workers.map(run, stretches)
+        cache.length += length
+        return stream

@@ -1,83 +1,69 @@
 """The bend in the MLP. Without it, any stack of layers would be one matrix."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 
+from gptcli.fusion import fused
 from gptcli.model.arrays import Array
 from gptcli.model.config import Activation
-from gptcli.model.tape import Backward, Gradients, differentiable
+from gptcli.model.tape import Backward, differentiable
 
-
-@differentiable
-def relu(x: Array) -> tuple[Array, Backward]:
-    return x.clip(0, np.inf), lambda dy: (dy * (x > 0),)
-
-
-@differentiable
-def relu_squared(x: Array) -> tuple[Array, Backward]:
-    positive = x.clip(0, np.inf)  # faster than np.maximum(x, 0)
-
-    def backward(dy: Array) -> Gradients:
-        dx = np.multiply(positive, dy, out=positive)
-        dx += dx
-        return (dx,)
-
-    return np.square(positive), backward
-
-
-@differentiable
-def smooth_relu(x: Array, *, curve: Sequence[float]) -> tuple[Array, Backward]:
-    """x · sigmoid(c₀x + c₁x³ + c₂x⁵ + ...). SiLU and both GELUs differ only in the c's."""
-    closed = _polynomial_of_square(x, [-c for c in curve]) * x
-    np.exp(closed, out=closed)
-    closed += 1  # 1 / sigmoid
-    y = x / closed
-
-    def backward(dy: Array) -> Gradients:
-        # dy/dx = sigmoid + (x - y) · sigmoid · slope of the curve
-        dx = x - y
-        dx *= _polynomial_of_square(x, [(2 * i + 1) * c for i, c in enumerate(curve)])
-        dx += 1
-        dx /= closed
-        dx *= dy
-        return (dx,)
-
-    return y, backward
-
-
-def _polynomial_of_square(x: Array, coefficients: Sequence[float]) -> Array | float:
-    """c₀ + c₁x² + c₂x⁴ + ..., by Horner's rule."""
-    if len(coefficients) == 1:
-        return coefficients[0]
-    square = np.square(x)
-    total: Array = square * coefficients[-1]
-    for coefficient in coefficients[-2:0:-1]:
-        total += coefficient
-        total *= square
-    total += coefficients[0]
-    return total
-
-
-# GPT-2's GELU is written with tanh(u), which is 2·sigmoid(2u) - 1.
-_GELU_TANH = (2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715)
-# Exact GELU needs erf, which NumPy lacks. This minimax fit is within float32 rounding of it.
-_GELU_ERF = (
-    1.595768985,
-    7.266782265e-2,
-    -6.590949281e-5,
-    -1.105558918e-4,
-    7.946227593e-6,
-    -2.672938103e-7,
-    3.618728244e-9,
-)
-
-ACTIVATIONS: dict[Activation, Callable[[Array], Array]] = {
-    "relu": relu,
-    "relu2": relu_squared,
-    "silu": partial(smooth_relu, curve=(1.0,)),
-    "gelu": partial(smooth_relu, curve=_GELU_ERF),
-    "gelu_tanh": partial(smooth_relu, curve=_GELU_TANH),
+# The smooth ones are x · sigmoid(c₀x + c₁x³ + c₂x⁵ + ...), and differ only in the c's.
+_CURVES: dict[Activation, Sequence[float]] = {
+    "silu": (1.0,),
+    # GPT-2's GELU is written with tanh(u), which is 2·sigmoid(2u) - 1.
+    "gelu_tanh": (2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715),
+    # Exact GELU needs erf, which NumPy lacks. This minimax fit is within float32 rounding of it.
+    "gelu": (
+        1.595768985,
+        7.266782265e-2,
+        -6.590949281e-5,
+        -1.105558918e-4,
+        7.946227593e-6,
+        -2.672938103e-7,
+        3.618728244e-9,
+    ),
 }
+
+
+@differentiable
+def activate(x: Array, value: Array | None, *, kind: Activation) -> tuple[Array, Backward]:
+    """Bend x. In a gated MLP the result then decides how much of `value` gets through."""
+    return _activated(x, value, kind=kind), lambda dy: _through_bend(dy, x, value, kind=kind)
+
+
+@fused
+def _activated(x: Array, value: Array | None, *, kind: Activation) -> Array:
+    y = x * _openness(x, kind)
+    return y if value is None else y * value
+
+
+@fused
+def _through_bend(
+    dy: Array, x: Array, value: Array | None, *, kind: Activation
+) -> tuple[Array, Array | None]:
+    slope = openness = _openness(x, kind)
+    if kind == "relu2":
+        slope = 2 * openness
+    elif curve := _CURVES.get(kind):
+        steepness = _polynomial(x * x, [(2 * i + 1) * c for i, c in enumerate(curve)])
+        slope = openness + x * openness * (1 - openness) * steepness
+    return (dy * slope, None) if value is None else (dy * slope * value, dy * x * openness)
+
+
+def _openness(x: Array, kind: Activation) -> Array:
+    """Every activation is x times something that is near 0 for a very negative x."""
+    if kind == "relu":
+        return x > 0
+    if kind == "relu2":
+        return np.maximum(x, 0)
+    sigmoid: Array = 1 / (1 + np.exp(x * _polynomial(x * x, [-c for c in _CURVES[kind]])))
+    return sigmoid
+
+
+def _polynomial(x: Array, coefficients: Sequence[float]) -> Array | float:
+    """c₀ + c₁x + c₂x² + ..., by Horner's rule."""
+    first, *rest = coefficients
+    return x * _polynomial(x, rest) + first if rest else first

@@ -1,9 +1,13 @@
 """Attention: each token gathers information from the tokens that it finds relevant."""
 
 from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from gptcli.fusion import fused
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.ops import softmax
 from gptcli.model.tape import Backward, Gradients, differentiable, is_recording
@@ -58,7 +62,7 @@ def attend(
         return tap(name, x.reshape(batch, heads, queries, keys)).reshape(x.shape) if tap else x
 
     z = np.empty(q.shape, q.dtype)
-    query, key, value, mixed = by_head(q * scale), by_head(k), by_head(v), by_head(z)
+    query, key, value, mixed = by_head(q), by_head(k), by_head(v), by_head(z)
     tiles = []
     step = queries if tap else _TILE
     for start in range(0, queries, step):
@@ -67,34 +71,62 @@ def attend(
         rows, columns = np.s_[..., start : start + count, :], np.s_[..., :visible, :]
 
         scores = query[rows] @ key[columns].mT  # [..., query, key]
-        if causal and count > 1:  # no token sees a later one
-            np.copyto(scores[..., -count:], _HIDDEN, where=~np.tri(count, dtype=bool))
-        if padding is not None:
-            filler = np.arange(visible) < padding.reshape(batch, 1, 1, 1, 1)
-            np.copyto(scores, _HIDDEN, where=filler)
-        scores = tapped("attn.attn_scores", scores)
-        pattern = tapped("attn.pattern", softmax(scores, out=scores))
+        future = _future(count, visible, q.dtype) if causal and count > 1 else None
+        filler = None if padding is None else _filler(padding, visible, q.dtype)
+        scores = tapped("attn.attn_scores", _scaled_and_masked(scores, scale, future, filler))
+        pattern = tapped("attn.pattern", softmax(scores))
         np.matmul(pattern, value[columns], out=mixed[rows])
         if is_recording():
             tiles.append((rows, columns, pattern))
 
     def backward(dz: Array) -> Gradients:
-        dq, dk, dv = np.empty_like(z), np.zeros(k.shape, k.dtype), np.zeros(v.shape, v.dtype)
-        dmixed = by_head(dz)
-        # The softmax's derivative needs each row's Σ pattern · dpattern, which equals z · dz.
-        average = np.vecdot(dmixed, mixed)[..., None]
-        for rows, columns, pattern in tiles:
-            dscores = dmixed[rows] @ value[columns].mT
-            dscores -= average[rows]
-            dscores *= pattern
+        dq, dmixed = np.empty_like(z), by_head(dz)
+        dk = dv = None
+        for rows, columns, pattern in reversed(tiles):  # the last tile sees every key
+            dpattern = dmixed[rows] @ value[columns].mT
+            dscores = _through_softmax(dpattern, pattern, scale)
             np.matmul(dscores, key[columns], out=by_head(dq)[rows])
-            by_head(dk)[columns] += _sum_sharers(dscores.mT @ query[rows])
-            by_head(dv)[columns] += _sum_sharers(pattern.mT @ dmixed[rows])
-        dq *= scale
-        return dq, dk, dv
+            dk = _collected(dk, dscores.mT @ query[rows])
+            dv = _collected(dv, pattern.mT @ dmixed[rows])
+        return dq, *(x[:, :, 0].swapaxes(1, 2) for x in (dk, dv) if x is not None)
 
     return z, backward
 
 
-def _sum_sharers(x: Array) -> Array:
-    return x if x.shape[2] == 1 else x.sum(axis=2, keepdims=True)
+@fused
+def _scaled_and_masked(scores: Array, scale: float, *masks: Array | None) -> Array:
+    scores *= scale
+    for mask in masks:
+        if mask is not None:
+            scores += mask
+    return scores
+
+
+@fused
+def _through_softmax(dpattern: Array, pattern: Array, scale: float) -> Array:
+    """A row sums to 1, so a score gains only where its gradient is above the row's average."""
+    dpattern -= (dpattern * pattern).sum(axis=-1, keepdims=True)
+    dpattern *= pattern * scale
+    return dpattern
+
+
+@lru_cache(maxsize=64)
+def _future(queries: int, keys: int, dtype: np.dtype[Any]) -> Array:
+    """[queries, keys]: no token sees a later one. Each row is a view into one line of numbers."""
+    line = np.repeat(np.array([0, _HIDDEN], dtype), [keys, queries - 1])
+    return sliding_window_view(line, keys)[::-1]
+
+
+def _filler(padding: Ids, keys: int, dtype: np.dtype[Any]) -> Array:
+    """[batch, 1, 1, 1, keys]: no token sees the filler before its text."""
+    return np.where(np.arange(keys) < padding.reshape(-1, 1, 1, 1, 1), _HIDDEN, 0).astype(dtype)
+
+
+def _collected(total: Array | None, part: Array) -> Array:
+    """A key's or value's gradient adds up over the tiles, and over the heads that share it."""
+    if part.shape[2] > 1:
+        part = part.sum(axis=2, keepdims=True)
+    if total is None:
+        return part
+    total[..., : part.shape[-2], :] += part
+    return total

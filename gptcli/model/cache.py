@@ -1,5 +1,6 @@
 """The KV cache: earlier tokens' keys and values, so that each new token is computed once."""
 
+import threading
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,6 +36,31 @@ class Cache:
         keys, values = self.store[layer, 0, :, :end], self.store[layer, 1, :, :end]
         keys[:, self.length :], values[:, self.length :] = k, v
         return keys, values
+
+
+class Stretch(Cache):
+    """A cache as one stretch of a long text sees it, while other threads run the stretches before.
+
+    A layer needs only the earlier tokens' keys and values of that layer, so each stretch can
+    follow one layer behind the one before it.
+    """
+
+    def __init__(self, cache: Cache, start: int, before: "Stretch | None") -> None:
+        self.store, self.config, self.capacity = cache.store, cache.config, cache.capacity
+        self.length, self._before = start, before
+        self._stored = [threading.Event() for _ in range(cache.config.layers)]
+
+    def extend(self, layer: int, k: Array, v: Array) -> tuple[Array, Array]:
+        keys, values = super().extend(layer, k, v)
+        if self._before:
+            self._before._stored[layer].wait()
+        self._stored[layer].set()
+        return keys, values
+
+    def close(self) -> None:
+        """Even after a failure, no later stretch is left waiting."""
+        for stored in self._stored:
+            stored.set()
 
 
 def gather(rows: Sequence[tuple[Cache, int, int]], room: int) -> tuple[Cache, Ids | None]:

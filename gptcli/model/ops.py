@@ -1,13 +1,12 @@
 """The model's basic operations, each with its derivative beside it (see tape.py).
 
 `dy` is the gradient of the loss with respect to `y`. Shapes are in square brackets.
+`@fused` changes only how fast a formula runs.
 """
-
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
+from gptcli.fusion import fused
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.matmul import Packed, times_transposed, widened
 from gptcli.model.tape import Backward, Gradients, differentiable
@@ -31,13 +30,13 @@ def lookup(table: Array, *, ids: Ids) -> tuple[Array, Backward]:
 @differentiable
 def linear(x: Array, weight: Array | Packed, bias: Array | None) -> tuple[Array, Backward]:
     """y = x · weightᵀ + bias: [..., in] → [..., out]."""
-    rows = x.reshape(-1, x.shape[-1])
+    rows = _rows(x)
     y = times_transposed(rows, weight)
     if bias is not None:
-        y += bias
+        add_to(y, bias)
 
     def backward(dy: Array) -> Gradients:
-        dy = dy.reshape(len(rows), -1)
+        dy = _rows(dy)
         dx = dy @ widened(weight)
         return dx.reshape(x.shape), dy.T @ rows, None if bias is None else _column_sums(dy)
 
@@ -49,40 +48,44 @@ def normalize(
     x: Array, gain: Array | None, bias: Array | None, *, centre: bool, eps: float
 ) -> tuple[Array, Backward]:
     """Bring each vector to a standard length. LayerNorm centres it first; RMSNorm does not."""
-    width = x.shape[-1]
-    if centre:
-        x = x - row_sums(x) / width
-    shrink = (np.vecdot(x, x)[..., None] / width + eps) ** -0.5
-    unit = x * shrink
-    y = unit if gain is None else unit * gain
-    if bias is not None:
-        y += bias
+    y, unit, shrink = _normalized(x, gain, bias, centre=centre, eps=eps)
 
     def backward(dy: Array) -> Gradients:
-        dgain = None
-        if gain is not None:
-            dgain = np.einsum("ij,ij->j", dy.reshape(-1, width), unit.reshape(-1, width))
-        dunit = dy if gain is None else dy * gain
-        # A change along the vector itself is normalised away, so that part is removed.
-        dx = unit * (np.vecdot(dunit, unit)[..., None] / -width)
-        dx += dunit
-        if centre:
-            dx -= row_sums(dx) / width
-        dx *= shrink
+        dx = _through_norm(dy, unit, shrink, gain, centre=centre)
+        dgain = None if gain is None else np.einsum("ij,ij->j", _rows(dy), _rows(unit))
         return dx, dgain, None if bias is None else _column_sums(dy)
 
     return y, backward
+
+
+@fused
+def _normalized(
+    x: Array, gain: Array | None, bias: Array | None, *, centre: bool, eps: float
+) -> tuple[Array, Array, Array]:
+    mean = _mean(x) if centre else 0
+    unit = x - mean
+    shrink = 1 / np.sqrt(_mean(unit * unit) + eps)
+    unit *= shrink
+    y = unit if gain is None else unit * gain
+    return y if bias is None else y + bias, unit, shrink
+
+
+@fused
+def _through_norm(
+    dy: Array, unit: Array, shrink: Array, gain: Array | None, *, centre: bool
+) -> Array:
+    dx: Array = dy * (1 if gain is None else gain)
+    # A change along the vector itself, or of its mean, is normalised away: remove those parts.
+    along, mean = _mean(dx * unit), _mean(dx) if centre else 0
+    dx -= unit * along + mean
+    dx *= shrink
+    return dx
 
 
 @differentiable
 def add(x: Array, other: Array) -> tuple[Array, Backward]:
     """x + other. `other` has the shape of x, or is a constant."""
     return x + other, lambda dy: (dy, dy if other.shape == x.shape else None)
-
-
-@differentiable
-def multiply(x: Array, other: Array) -> tuple[Array, Backward]:
-    return x * other, lambda dy: (dy * other, dy * x)
 
 
 @differentiable
@@ -109,43 +112,59 @@ def halves(x: Array) -> tuple[tuple[Array, Array], Backward]:
 def cross_entropy(logits: Array, *, targets: Ids) -> tuple[Array, Backward]:
     """The loss at each position, -log p(target): [..., vocab] → [...]. Overwrites `logits`."""
     counted = targets != IGNORED
-    scores = logits.reshape(targets.size, -1)
-    chosen = np.arange(targets.size), targets.ravel()
-    scores -= scores.max(axis=-1, keepdims=True)
-    target_scores = scores[chosen]
-    odds = np.exp(scores, out=scores)
-    totals = row_sums(odds)[:, 0]
-    losses = (np.log(totals) - target_scores).reshape(targets.shape) * counted
+    odds, chosen = _rows(logits), (np.arange(targets.size), targets.ravel())
+    target_scores = odds[chosen]
+    top, total = _into_odds(odds)
+    losses = (np.log(total) + (top - target_scores[:, None])).reshape(targets.shape) * counted
 
     def backward(dy: Array) -> Gradients:
         # The predicted probabilities, minus 1 at the right answer.
         weights = (dy * counted).ravel()
-        dlogits = np.multiply(odds, (weights / totals)[:, None], out=odds)
+        dlogits = _multiply_by(odds, weights[:, None] / total)
         dlogits[chosen] -= weights
         return (dlogits.reshape(logits.shape),)
 
     return losses, backward
 
 
-def softmax(scores: Array, out: Array | None = None) -> Array:
-    """Turn scores into probabilities that sum to 1 along the last axis."""
-    # Subtracting the largest score changes nothing, and keeps exp from overflowing.
-    odds: Array = np.subtract(scores, np.maximum.reduce(scores, -1, keepdims=True), out=out)
-    np.exp(odds, out=odds)
-    odds /= row_sums(odds)
-    return odds
+@fused
+def softmax(scores: Array) -> Array:
+    """Turn scores into probabilities that sum to 1 along the last axis. Overwrites `scores`."""
+    _, total = _into_odds(scores)
+    scores *= 1 / total
+    return scores
 
 
-def row_sums(x: Array) -> Array:
-    """[..., n] → [..., 1]. As a product with ones it runs in BLAS, four times faster than sum."""
-    sums: Array = x @ _ones(x.shape[-1], x.dtype)
-    return sums
+@fused
+def _into_odds(scores: Array) -> tuple[Array, Array]:
+    """Each score becomes exp(score − top). Returns each row's top score and its new sum."""
+    top = scores.max(axis=-1, keepdims=True)
+    scores -= top  # changes no probability, and keeps exp from overflowing
+    np.exp(scores, out=scores)
+    return top, scores.sum(axis=-1, keepdims=True)
 
 
-@lru_cache(maxsize=16)
-def _ones(count: int, dtype: np.dtype[Any]) -> Array:
-    return np.ones((count, 1), dtype)
+@fused
+def add_to(x: Array, other: Array) -> Array:
+    x += other
+    return x
+
+
+@fused
+def _multiply_by(x: Array, other: Array) -> Array:
+    x *= other
+    return x
+
+
+def _mean(x: Array) -> Array:
+    means: Array = x.mean(axis=-1, keepdims=True)
+    return means
+
+
+def _rows(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1])
 
 
 def _column_sums(x: Array) -> Array:
-    return row_sums(x.reshape(-1, x.shape[-1]).T)[:, 0]
+    """As a product with ones it runs in BLAS, which is faster than sum."""
+    return np.ones(x.size // x.shape[-1], x.dtype) @ _rows(x)

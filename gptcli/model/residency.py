@@ -33,7 +33,8 @@ def packed(model: Transformer, *, int8: bool = False) -> Transformer:
 
     def laid_out(name: str, weight: Array | Packed) -> Array | Packed:
         if isinstance(weight, Packed):
-            return pack(widened(weight), int8=True) if int8 and weight.scales is None else weight
+            is_rounded = weight.values.dtype == np.int8
+            return pack(weight.values, int8=True) if int8 and not is_rounded else weight
         return weight if weight.ndim == 1 or _is_table(name) else pack(weight, int8=int8)
 
     weights = {name: laid_out(name, weight) for name, weight in model.weights.items()}

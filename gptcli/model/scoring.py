@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from gptcli.fusion import compiled
 from gptcli.model import ops
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.batching import by_length
 from gptcli.model.config import Config
 from gptcli.model.tape import recording
 from gptcli.model.transformer import Transformer, forward, unembed
+from gptcli.model.tuning import is_long_job
 from gptcli.threads import Team
 
 _BATCH_TOKENS = 1024
@@ -40,8 +42,9 @@ def losses(model: Transformer, rows: Sequence[Ids], workers: Team) -> list[Array
         table = np.concatenate(parts).reshape(ids.shape)
         return {index: row[: len(rows[index]) - 1] for index, row in zip(group, table, strict=True)}
 
-    groups = workers.map(score, by_length(rows, _BATCH_TOKENS))
-    scored = {index: row for group in groups for index, row in group.items()}
+    with compiled(is_long_job(model.config, sum(map(len, rows)))):
+        groups = workers.map(score, by_length(rows, _BATCH_TOKENS))
+        scored = {index: row for group in groups for index, row in group.items()}
     return [scored[index] for index in range(len(rows))]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from gptcli.errors import GptError, NotNumbers
 from gptcli.model import ops
-from gptcli.model.activations import ACTIVATIONS
+from gptcli.model.activations import activate
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.attention import attend, join_heads, split_heads
 from gptcli.model.cache import Cache
@@ -23,6 +23,7 @@ from gptcli.model.config import Config
 from gptcli.model.positions import rope_speeds, rope_turns, rotate, sinusoids
 from gptcli.model.tape import is_recording
 from gptcli.model.taps import Taps, chain
+from gptcli.model.tuning import tuned
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,10 @@ def forward(
         run.turns = rope_turns(positions, model.rope_speeds)[:, :, None]  # the same for each head
 
     first, x = restart or (0, embed(run, ids, positions))
-    for layer in range(first, config.layers if depth is None else depth):
-        run.enter(layer)
-        x = block(run, x)
+    with tuned(config, model.weights, ids.size):
+        for layer in range(first, config.layers if depth is None else depth):
+            run.enter(layer)
+            x = block(run, x)
     if cache:
         cache.length += ids.shape[1]
     return _checked(x)
@@ -136,13 +138,13 @@ def attention(run: "_Pass", x: Array) -> Array:
 
 def mlp(run: "_Pass", x: Array) -> Array:
     """Work on each token alone: widen, bend, narrow. [batch, time, width] in and out."""
-    activate = ACTIVATIONS[run.config.activation]
-    wide = run.linear("mlp.up", x)
+    wide, value = run.linear("mlp.up", x), None
     if run.config.gated:  # one half decides how much of the other gets through
-        gate, value = ops.halves(wide)
-        wide = ops.multiply(activate(run.tap("mlp.pre", gate)), run.tap("mlp.pre_linear", value))
-    else:
-        wide = activate(run.tap("mlp.pre", wide))
+        wide, value = ops.halves(wide)
+    wide = run.tap("mlp.pre", wide)
+    if value is not None:
+        value = run.tap("mlp.pre_linear", value)
+    wide = activate(wide, value, kind=run.config.activation)
     return run.dropout(run.tap("mlp_out", run.linear("mlp.down", run.tap("mlp.post", wide))))
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gptcli.fusion import compiled
 from gptcli.generation.generate import Settings, generate, prompt_of
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.parameters import count_parameters
@@ -70,6 +71,7 @@ class Evaluator:
     def covers_all(self) -> bool:
         return self._final_tokens == self._data.tokens
 
+    @compiled()
     def loss(self, rows: list[Ids] | None = None) -> float:
         scored = losses(self._run.model.transformer, rows or self._sample, self._workers)
         return float(np.concatenate(scored).mean(dtype=np.float64))

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from gptcli.errors import NotNumbers
+from gptcli.fusion import compiled
 from gptcli.model import ops
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.batching import by_length
@@ -40,6 +41,7 @@ class Trainer:
         )
         self.tally = Tally()
 
+    @compiled()
     def step(self, progress: float) -> float:
         """One step, `progress` of the way through the run. Returns its loss."""
         started, plan, tally = time.perf_counter(), self.plan, self.tally

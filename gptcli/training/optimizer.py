@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gptcli.fusion import fused
 from gptcli.model.arrays import Array
 from gptcli.model.config import Config
 from gptcli.threads import Team
 
 _MOMENTUM = 0.92
-_BLOCK = 2**15  # numbers that Adam handles at a time, so that they stay in the processor's cache
 # Three odd polynomials a·s + b·s³ + c·s⁵. Each is the minimax fit to 1 on the range that the one
 # before leaves, starting from 0.02 to 1.
 _POLYNOMIALS = ((7.6346, -21.4634, 15.4601), (3.1834, -2.3403, 0.477), (2.1963, -1.5471, 0.3908))
@@ -59,30 +59,25 @@ class Optimizer:
     def step(
         self, shares: Sequence[Mapping[str, Array]], number: int, throttle: float, workers: Team
     ) -> None:
-        """Step `number`, from 1. The gradient is the sum of `shares`, which are used up."""
+        """Step `number`, from 1. The gradient is the sum of `shares`."""
 
         @np.errstate(all="ignore")
         def update(names: list[str]) -> None:
             for name in names:
-                gradient = shares[0][name]
-                for share in shares[1:]:
-                    gradient += share[name]
-                weight, rate = self._weights[name], self._rate(name)
-                if weight.ndim == 2 and self._decay:  # against learning the text by heart
-                    weight *= 1 - throttle * self._shrinkage(name)
+                weight, rate = self._weights[name], throttle * self._rate(name)
+                # Weight decay works against learning the text by heart.
+                keep = 1 - throttle * self._shrinkage(name) if weight.ndim == 2 else 1.0
+                parts = [share[name] for share in shares]
                 if name in self._by_muon:
-                    self._muon(name, gradient, throttle * rate)
+                    self._muon(name, parts, rate, keep)
                 else:
-                    self._adam(name, gradient, throttle * rate, number)
+                    self._adam(name, parts, rate, keep, number)
 
         list(workers.map(update, self._divided(workers.size)))
 
-    def _muon(self, name: str, gradient: Array, rate: float) -> None:
+    def _muon(self, name: str, parts: list[Array], rate: float, keep: float) -> None:
         """Momentum, evened out so that rare directions count as much as common ones."""
-        weight, mean = self._weights[name], self.state[f"mean/{name}"]
-        mean *= _MOMENTUM
-        mean += gradient
-        gradient += _MOMENTUM * mean  # Nesterov's look ahead
+        weight, ahead = self._weights[name], _look_ahead(self.state[f"mean/{name}"], *parts)
         config = self._config
         stacked = (
             3
@@ -91,25 +86,15 @@ class Optimizer:
             if ".up." in name and config.gated
             else 1
         )
-        matrices = gradient.reshape(stacked, -1, weight.shape[1])  # q, k and v each on their own
+        matrices = ahead.reshape(stacked, -1, weight.shape[1])  # q, k and v each on their own
         tallness = max(matrices.shape[1] / matrices.shape[2], 1) ** 0.5
-        weight -= orthogonalized(matrices, rate * tallness).reshape(weight.shape)
+        _move(weight, orthogonalized(matrices).reshape(weight.shape), rate * tallness, keep)
 
-    def _adam(self, name: str, gradient: Array, rate: float, number: int) -> None:
-        """Each number moves by its recent mean gradient, divided by that gradient's usual size."""
-        first, second = self._rates.betas
+    def _adam(self, name: str, parts: list[Array], rate: float, keep: float, number: int) -> None:
+        first, second = betas = self._rates.betas
         rate *= (1 - second**number) ** 0.5 / (1 - first**number)  # both averages start from zero
-        whole = (
-            self._weights[name],
-            gradient,
-            self.state[f"mean/{name}"],
-            self.state[f"square/{name}"],
-        )
-        for start in range(0, gradient.size, _BLOCK):
-            weight, now, mean, square = (x.reshape(-1)[start : start + _BLOCK] for x in whole)
-            mean += (1 - first) * (now - mean)
-            square += (1 - second) * (now * now - square)
-            weight -= rate * mean / (np.sqrt(square) + 1e-10)
+        mean, square = self.state[f"mean/{name}"], self.state[f"square/{name}"]
+        _adam_step(self._weights[name], mean, square, rate, keep, *parts, betas=betas)
 
     def _rate(self, name: str) -> float:
         if self._weights[name].ndim == 1:
@@ -135,8 +120,40 @@ class Optimizer:
         return groups
 
 
-def orthogonalized(matrices: Array, size: float = 1.0) -> Array:
-    """The same matrices with their singular values all near `size` (Newton-Schulz iteration).
+@fused
+def _adam_step(
+    weight: Array,
+    mean: Array,
+    square: Array,
+    rate: float,
+    keep: float,
+    *parts: Array,
+    betas: tuple[float, float],
+) -> None:
+    """Each number moves by its recent mean gradient, divided by that gradient's usual size."""
+    gradient = sum(parts[1:], parts[0])
+    mean += (1 - betas[0]) * (gradient - mean)
+    square += (1 - betas[1]) * (gradient * gradient - square)
+    _move(weight, mean / (np.sqrt(square) + 1e-10), rate, keep)
+
+
+@fused
+def _look_ahead(mean: Array, *parts: Array) -> Array:
+    """Add the gradient to the momentum, and return where that is heading (Nesterov)."""
+    gradient = sum(parts[1:], parts[0])
+    mean *= _MOMENTUM
+    mean += gradient
+    return gradient + _MOMENTUM * mean
+
+
+@fused
+def _move(weight: Array, direction: Array, rate: float, keep: float) -> None:
+    weight *= keep
+    weight -= rate * direction
+
+
+def orthogonalized(matrices: Array) -> Array:
+    """The same matrices with their singular values all near 1 (Newton-Schulz iteration).
 
     Each round multiplies X by a polynomial of X·Xᵀ. That small square is all that must be
     carried along, so X itself is multiplied only once, at the end.
@@ -151,7 +168,7 @@ def orthogonalized(matrices: Array, size: float = 1.0) -> Array:
         factor = step if factor is None else step @ factor
         if number < len(_POLYNOMIALS):
             gram = step @ gram @ step
-    factor = factor * (size / np.sqrt(bound))
+    factor = factor / np.sqrt(bound)
     evened: Array = matrices @ factor.mT if tall else factor @ matrices
     return evened
 
