@@ -43,6 +43,15 @@ def script(name: str, *arguments: object, runs: int = 1) -> Timing:
     return timed(sys.executable, HERE / f"{name}.py", *arguments, runs=runs)
 
 
+def in_turns(*jobs: list[object], rounds: int = 3) -> list[dict[str, float]]:
+    """Each script's median figures. They take turns, so a slow minute falls on all alike."""
+    runs = [[script(*job).json for job in jobs] for _ in range(rounds)]
+    return [
+        {key: statistics.median(each[key] for each in own) for key in own[0]}
+        for own in zip(*runs, strict=True)
+    ]
+
+
 def _once(command: list[str]) -> Timing:
     environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:

@@ -1,6 +1,7 @@
 """The jobs that are timed inside a process, through the Python API."""
 
 import asyncio
+import json
 import statistics
 import time
 import warnings
@@ -12,14 +13,17 @@ from measure import median_seconds, serve
 import gptcli
 from gptcli.analysis.patching import patch
 from gptcli.checkpoint.loading import load_model
-from gptcli.model.kernels import multiply
+from gptcli.model.matmul import pack, times_transposed
+from gptcli.training.run import Progress, train
+from gptcli.training.settings import parse_settings
 
 
 def limits() -> dict[str, float]:
     """What this machine can do at best: GFLOP/s in float32, and GB/s read from memory."""
     square, tall = np.ones((2048, 2048), np.float32), np.ones((2**17, 1024), np.float32)
+    packed = pack(tall)
     reading = min(
-        median_seconds(lambda: multiply(tall[:1], tall), 9),
+        median_seconds(lambda: times_transposed(tall[:1], packed), 9),
         median_seconds(lambda: tall @ tall[0], 9),
     )
     return {
@@ -28,9 +32,16 @@ def limits() -> dict[str, float]:
     }
 
 
-def speeds(prompt_file: str, kind: str) -> dict[str, float]:
+def steps(corpus: str, settings: str) -> dict[str, float]:
+    """Tokens a second at the median step, which is how the peer is timed too."""
+    parsed = parse_settings(json.loads(settings) | {"corpus": corpus})
+    ends = [time.perf_counter() for event in train(parsed) if isinstance(event, Progress)]
+    return {"rate": parsed.batch * parsed.context / statistics.median(np.diff(ends))}
+
+
+def speeds(kind: str) -> dict[str, float]:
     model = gptcli.load("smollm2", quantize="int8" if kind == "int8" else None)
-    ids = model.tokenize(Path(prompt_file).read_text(encoding="utf-8")).ids
+    ids = model.tokenize(Path("prompt.txt").read_text(encoding="utf-8")).ids
     short, long = model.decode(ids[:8]), model.decode(ids[:512])
     decoding = [
         model.generate(short, max_tokens=129, temperature=0, ignore_eos=True) for _ in range(5)

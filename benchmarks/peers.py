@@ -9,13 +9,13 @@ GPT2, SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
-def _load(name: str, **options: str) -> tuple:
+def _load(name: str, dtype: str = "float32", **options: str) -> tuple:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     torch.set_grad_enabled(False)
     return AutoModelForCausalLM.from_pretrained(
-        name, dtype=torch.float32, **options
+        name, dtype=dtype, **options
     ), AutoTokenizer.from_pretrained(name)
 
 
@@ -25,9 +25,9 @@ def attend(text: str) -> float:
     return float(sum(layers).mean())
 
 
-def transformers_speeds(prompt_file: str) -> dict[str, float]:
-    model, tokenizer = _load(SMOLLM2)
-    ids = tokenizer(Path(prompt_file).read_text(encoding="utf-8"), return_tensors="pt").input_ids[
+def transformers_speeds(kind: str) -> dict[str, float]:
+    model, tokenizer = _load(SMOLLM2, kind)
+    ids = tokenizer(Path("prompt.txt").read_text(encoding="utf-8"), return_tensors="pt").input_ids[
         :, :512
     ]
     prefill = median_seconds(lambda: model(ids, logits_to_keep=1))
@@ -38,11 +38,12 @@ def transformers_speeds(prompt_file: str) -> dict[str, float]:
     return {"prefill": 512 / prefill, "samples": 8 * 32 / samples}
 
 
-def llama_cpp_speeds(gguf: str, prompt_file: str, kind: str) -> dict[str, float]:
+def llama_cpp_speeds(kind: str) -> dict[str, float]:
     import llama_cpp
 
     from gptcli.threads import thread_count
 
+    gguf = "smollm2.gguf"
     if kind == "int8":
         options = llama_cpp.llama_model_quantize_default_params()
         options.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q8_0
@@ -50,7 +51,7 @@ def llama_cpp_speeds(gguf: str, prompt_file: str, kind: str) -> dict[str, float]
     model = llama_cpp.Llama(
         gguf, n_ctx=1024, n_threads=thread_count(), n_threads_batch=thread_count(), verbose=False
     )
-    ids = model.tokenize(Path(prompt_file).read_bytes())[:512]
+    ids = model.tokenize(Path("prompt.txt").read_bytes())[:512]
 
     def decode() -> float:  # with no sampling at all, which favours the peer
         model.reset()

@@ -5,12 +5,13 @@ The quality targets are for tinyshakespeare.txt. Close other programs first.
 
 import argparse
 import contextlib
+import json
 import random
 import tempfile
 from functools import cache
 from pathlib import Path
 
-from measure import GPT, Timing, script, timed
+from measure import GPT, Timing, in_turns, script, timed
 
 CLEAN = "When John and Mary went to the old shops, John gave the bag to"
 SHORT = "sono andato a pesca"
@@ -48,56 +49,16 @@ def quality(corpus: Path) -> None:
 
 
 def steps(corpus: Path) -> None:
-    shapes = {
-        "4×128": [
-            "--layers",
-            4,
-            "--heads",
-            4,
-            "--width",
-            128,
-            "--context",
-            64,
-            "--batch",
-            12,
-            "--steps",
-            200,
-        ],
-        "6×384": [
-            "--layers",
-            6,
-            "--heads",
-            6,
-            "--width",
-            384,
-            "--context",
-            256,
-            "--batch",
-            8,
-            "--steps",
-            8,
-            "--vocab-size",
-            4096,
-        ],
-    }
-    for name, shape in shapes.items():
-        large = "--vocab-size" in shape
-        ours = train(
-            corpus,
-            "--preset",
-            "gpt2",
-            "--optimizer",
-            "adamw",
-            *shape,
-            *([] if large else ["--tokenizer", "char"]),
-        )
-        peer = script("torch_training", corpus, *shape, "--bias", *["--compile"] * large)
-        rates(
-            f"Training step, {name}",
-            ours.json["tokens_per_second"],
-            peer.json["tokens_per_second"],
-            "PyTorch float32",
-        )
+    small = {"layers": 4, "heads": 4, "width": 128, "context": 64, "batch": 12, "steps": 150}
+    large = {"layers": 6, "heads": 6, "width": 384, "context": 256, "batch": 8, "steps": 8}
+    for shape, tokens in ((small, {"tokenizer": "char"}), (large | {"vocab_size": 4096}, {})):
+        settings = json.dumps(shape | tokens | {"preset": "gpt2", "optimizer": "adamw"})
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in shape.items()]
+        peer = ["torch_training", corpus, *flags, "--bias", *([] if tokens else ["--compile"])]
+        ours, *peers = in_turns(["ours", "steps", corpus, settings], peer, [*peer, "--bfloat16"])
+        for kind, each in zip(("float32", "bfloat16"), peers, strict=True):
+            work = f"Training step, {shape['layers']}×{shape['width']}"
+            rates(work, ours["rate"], each["tokens_per_second"], f"PyTorch {kind}")
 
 
 def first_answer(corpus: Path) -> None:
@@ -112,15 +73,24 @@ def first_answer(corpus: Path) -> None:
 def decoding(corpus: Path) -> None:
     Path("prompt.txt").write_text(corpus.read_text(encoding="utf-8")[:6000], encoding="utf-8")
     timed(*GPT, "export", "-m", "smollm2", "-o", "smollm2.gguf")
-    torch = script("peers", "transformers_speeds", "prompt.txt").json
-    for kind, peer_name in (("bfloat16", "llama.cpp"), ("int8", "llama.cpp Q8_0")):
-        ours = script("ours", "speeds", "prompt.txt", kind).json
-        peer = script("peers", "llama_cpp_speeds", "smollm2.gguf", "prompt.txt", kind).json
-        rates(f"Decode 128 tokens, SmolLM2, {kind}", ours["decode"], peer["decode"], peer_name)
-        rates(f"Prefill 512 tokens, {kind}", ours["prefill"], peer["prefill"], peer_name)
-        if kind != "int8":
-            rates("Prefill 512 tokens", ours["prefill"], torch["prefill"], "transformers float32")
-            rates("8 samples at once", ours["samples"], torch["samples"], "transformers float32")
+    kinds = ("bfloat16", "int8")
+    exact, llama, rounded, llama_q8, torch, torch_16 = in_turns(
+        *(
+            job
+            for kind in kinds
+            for job in (["ours", "speeds", kind], ["peers", "llama_cpp_speeds", kind])
+        ),
+        *(["peers", "transformers_speeds", kind] for kind in ("float32", "bfloat16")),
+    )
+    for work, key, ours, peer, who in (
+        ("Decode 128 tokens, SmolLM2", "decode", exact, llama, "llama.cpp"),
+        ("The same, int8", "decode", rounded, llama_q8, "llama.cpp Q8_0"),
+        ("8 samples at once", "samples", exact, torch, "transformers float32"),
+        ("Prefill 512 tokens", "prefill", exact, torch, "transformers float32"),
+        ("The same", "prefill", exact, torch_16, "transformers bfloat16"),
+        ("The same", "prefill", exact, llama, "llama.cpp"),
+    ):
+        rates(work, ours[key], peer[key], who)
 
 
 def tokenizing(corpus: Path) -> None:

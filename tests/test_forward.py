@@ -87,7 +87,9 @@ def test_one_layer_sees_order_only_with_positions(positions):
 def test_activations_match_their_formulas(name, formula):
     x = np.concatenate([np.linspace(-12, 12, 4001), [-1e4, -100, 100, 1e4]]).astype(np.float32)
     with np.errstate(over="ignore"):
-        assert_allclose(activate(x, None, kind=name), [formula(float(v)) for v in x], rtol=3e-7, atol=3e-7)
+        assert_allclose(
+            activate(x, None, kind=name), [formula(float(v)) for v in x], rtol=3e-7, atol=3e-7
+        )
 
 
 def test_sinusoids_match_the_paper():

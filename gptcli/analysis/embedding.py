@@ -17,8 +17,8 @@ from gptcli.model.arrays import Array
 from gptcli.model.batching import by_length, pad_left
 from gptcli.model.matmul import widened
 from gptcli.model.transformer import final_norm, forward
-from gptcli.text.tokens import excerpt
 from gptcli.model.tuning import is_long_job
+from gptcli.text.tokens import excerpt
 from gptcli.threads import team
 
 _BATCH_TOKENS = 512

@@ -7,6 +7,7 @@ from contextvars import Context
 from ctypes import c_char_p, c_int, c_void_p, py_object
 from functools import cache, partial
 from importlib import import_module
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -48,15 +49,13 @@ def _caller(program: Program, ufunc: Any, example: Sequence[Any]) -> Callable[..
     """A function that is called as the formula is, and returns what it returns."""
     given = [place for place, x in enumerate(example) if x is not None]
     outputs, inputs = program.outputs, dict(zip(program.inputs, given, strict=True))
-    passed = given + [inputs.get(x, -1) for x in outputs]  # at -1 is None: NumPy makes the array
+    passed = itemgetter(*given, *(inputs.get(x, -1) for x in outputs))  # -1: NumPy makes the array
     slots = {x: place for place, x in enumerate(outputs)}
-    returned = [-1 if x is None else slots[x] for x in program.results]
-    several = isinstance(program.returned, tuple)
+    returned = itemgetter(*(-1 if x is None else slots[x] for x in program.results))
 
     def call(*arguments: Any) -> Any:
-        made = ufunc(*map((*arguments, None).__getitem__, passed))
-        made = (*made, None) if type(made) is tuple else (made, None)
-        return tuple(map(made.__getitem__, returned)) if several else made[returned[0]]
+        made = ufunc(*passed((*arguments, None)))
+        return returned((*made, None) if type(made) is tuple else (made, None))
 
     return call
 

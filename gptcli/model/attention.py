@@ -66,18 +66,20 @@ def attend(
     tiles = []
     step = queries if tap else _TILE
     for start in range(0, queries, step):
-        count = min(step, queries - start)
-        visible = keys - queries + start + count if causal else keys
-        rows, columns = np.s_[..., start : start + count, :], np.s_[..., :visible, :]
+        rows = slice(start, stop := min(start + step, queries))
+        seen = slice(keys - queries + stop if causal else keys)  # the keys that these may see
 
-        scores = query[rows] @ key[columns].mT  # [..., query, key]
-        future = _future(count, visible, q.dtype) if causal and count > 1 else None
-        filler = None if padding is None else _filler(padding, visible, q.dtype)
-        scores = tapped("attn.attn_scores", _scaled_and_masked(scores, scale, future, filler))
-        pattern = tapped("attn.pattern", softmax(scores))
-        np.matmul(pattern, value[columns], out=mixed[rows])
+        scores = query[..., rows, :] @ key[..., seen, :].mT  # [..., query, key]
+        future = _future(*scores.shape[-2:], q.dtype) if causal and stop > start + 1 else None
+        filler = None if padding is None else _filler(padding, seen.stop, q.dtype)
+        if tap:
+            scores = tapped("attn.attn_scores", _masked(scores, scale, future, filler))
+            pattern = tapped("attn.pattern", softmax(scores))
+        else:
+            pattern = _pattern(scores, scale, future, filler)
+        np.matmul(pattern, value[..., seen, :], out=mixed[..., rows, :])
         if is_recording():
-            tiles.append((rows, columns, pattern))
+            tiles.append((np.s_[..., rows, :], np.s_[..., seen, :], pattern))
 
     def backward(dz: Array) -> Gradients:
         dq, dmixed = np.empty_like(z), by_head(dz)
@@ -94,7 +96,11 @@ def attend(
 
 
 @fused
-def _scaled_and_masked(scores: Array, scale: float, *masks: Array | None) -> Array:
+def _pattern(scores: Array, scale: float, *masks: Array | None) -> Array:
+    return softmax(_masked(scores, scale, *masks))
+
+
+def _masked(scores: Array, scale: float, *masks: Array | None) -> Array:
     scores *= scale
     for mask in masks:
         if mask is not None:

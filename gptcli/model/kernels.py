@@ -97,6 +97,9 @@ def _tile(
             sums = [[cgutils.alloca_once_value(builder, zeros) for _ in columns] for _ in rows]
             with cgutils.for_range_slice(builder, start, stop, width.type(lanes)) as (i, _):
                 weights = [_widened(builder, place(1, c, i), matrix.dtype, lanes) for c in columns]
+                if len(rows) == 1:
+                    for column in columns:
+                        _fetch_ahead(builder, place(1, column, i))
                 for each, own in zip(rows, sums, strict=True):
                     inputs = _widened(builder, place(0, each, i), x.dtype, lanes)
                     for weight, total in zip(weights, own, strict=True):
@@ -113,6 +116,15 @@ def _tile(
                 builder.store(builder.fmul(total, factors[n]), place(3, each, column))
 
     return types.void(x, matrix, scales, y, types.int64, four, height), emit
+
+
+def _fetch_ahead(builder: Any, place: Any) -> None:
+    """Ask early for weights that are read once, and keep them from pushing Python out of cache."""
+    word = ir.IntType(32)
+    ahead = builder.gep(builder.bitcast(place, cgutils.voidptr_t), [word(2048)])
+    kind = ir.FunctionType(ir.VoidType(), [ahead.type, word, word, word])
+    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(prefetch, [ahead, word(0), word(0), word(1)])  # to read, once, as data
 
 
 def _widened(builder: Any, place: Any, stored: Any, lanes: int) -> Any:
