@@ -12,6 +12,7 @@ from gptcli.generation import decoder
 from gptcli.generation.conversation import Conversation
 from gptcli.generation.generate import Settings, generate, prompt_of, stream
 from gptcli.generation.sampling import Sampling
+from gptcli.model.residency import packed
 from gptcli.model.transformer import forward
 
 pytestmark = pytest.mark.filterwarnings("ignore::gptcli.errors.Note")
@@ -194,3 +195,29 @@ def test_chat_template_jinja_beats_the_config(gpt):
 )
 def test_an_encoder_does_not_predict(gpt, command):
     gpt(*command, "il gatto", "-m", saved_model("m", SHAPES["bert"])).refused(1, "encoder")
+
+
+@pytest.mark.parametrize("pack", [False, True])
+def test_a_prompt_read_by_stretches_on_several_threads(tmp_path, monkeypatch, pack):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setattr(decoder, "_SHORTEST_STRETCH", 7)
+    model = load_model(str(saved_model(tmp_path / "m", SHAPES["llama3"]))).resident()
+    texts = [list(range(150)), list(range(100, 241))]
+    expected = [model.logits(forward(model.transformer, as_batch(ids))[0, -1]) for ids in texts]
+    model = replace(model, transformer=packed(model.transformer)) if pack else model
+    logits = decoder.Decoder(model).logits(list(map(decoder.Window, texts)))
+    assert logits == pytest.approx(np.array(expected), abs=1e-4)
+
+
+@pytest.mark.timeout(20)
+def test_a_stretch_that_fails_leaves_none_waiting(demo, monkeypatch):
+    monkeypatch.setattr(decoder, "_SHORTEST_STRETCH", 7)
+
+    def refuse_the_first(model, ids, *, cache, padding):
+        if not cache.length:
+            raise MemoryError
+        return forward(model, ids, cache=cache, padding=padding)
+
+    monkeypatch.setattr(decoder, "forward", refuse_the_first)
+    with pytest.raises(MemoryError):
+        decoder.Decoder(demo).logits([decoder.Window(list(range(100)))])

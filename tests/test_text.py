@@ -1,6 +1,7 @@
 import io
 import unicodedata
 from itertools import chain
+from unittest import mock
 
 import pytest
 import tokenizers
@@ -12,9 +13,10 @@ from gptcli.analysis.merges import merge_steps
 from gptcli.errors import GptError, Note
 from gptcli.text import bulk, reading
 from gptcli.text.chat import encode_chat
+from gptcli.text.express import express_encoder
 from gptcli.text.learning import LONGEST_TOKEN, learn_bpe, learn_characters, learn_words
 from gptcli.text.stream import TextStream
-from gptcli.text.tokenizer import Tokenizer
+from gptcli.text.tokenizer import BYTE_OF, Tokenizer
 
 CLEAN = "perché\nla città 😀\n\nfine\n"
 CHATML = "{% for m in messages %}<|endoftext|>{{ m.role }}\n{{ m.content }}{% endfor %}"
@@ -80,6 +82,36 @@ def test_bulk_encoding_streams_text_without_spaces(demo, monkeypatch, unit):
     parts = list(bulk.BulkEncoder(demo.tokenizer, list).encode([unit * 100] * 20))
     assert len(parts) > 3
     assert list(chain(*chain(*parts))) == demo.tokenizer.encode(unit * 2000)
+
+
+@given(strategies.lists(texts, max_size=5))
+def test_the_express_encoder_gives_the_same_ids(demo, chunks):
+    encoder = bulk.BulkEncoder(demo.tokenizer, list)
+    with mock.patch.object(bulk, "_EXPRESS_PAYS", 0):
+        ids = list(chain(*chain(*encoder.encode(chunks))))
+    assert encoder._express and ids == demo.tokenizer.encode("".join(chunks))
+
+
+@pytest.mark.parametrize("unit", [" ", "a", "\n", "e\u0300 \U0001e4d0x ", "it's  1.5\t"])
+def test_the_express_encoder_on_long_runs(demo, unit):
+    chunks = ["il " + unit * 40_000, unit * 40_000 + " gatto"]
+    parts = bulk.BulkEncoder(demo.tokenizer, list).encode(chunks)
+    assert list(chain(*chain(*parts))) == demo.tokenizer.encode("".join(chunks))
+
+
+@pytest.mark.parametrize(
+    ("merges", "tokens", "suits"),
+    [
+        (["a b", "ab c"], ["ab", "abc"], True),
+        (["a b", "b c"], ["bc", "ab"], False),  # the ids do not follow the merges
+        (["b c", "a b", "ab c"], ["bc", "ab", "abc"], False),  # "abc" is encoded as a, bc
+    ],
+)
+def test_the_express_encoder_takes_only_vocabularies_that_it_agrees_on(merges, tokens, suits):
+    vocabulary = {piece: i for i, piece in enumerate([*BYTE_OF, *tokens])}
+    backend = tokenizers.Tokenizer(models.BPE(vocabulary, [tuple(m.split()) for m in merges]))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    assert bool(express_encoder(Tokenizer(backend, {}))) == suits
 
 
 def test_bulk_encoding_does_not_cut_where_that_would_change_ids():

@@ -2,18 +2,26 @@
 
 Most tokenizers never join a word to the space after it. A text can then be cut at those spaces,
 and each distinct piece encoded only once, which is several times faster than encoding it all.
+A vocabulary of GPT-2's kind has a faster way still, in express.py.
 """
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+from gptcli.text.express import LONGEST_TEXT, express_encoder
 from gptcli.text.tokenizer import Tokenizer
+from gptcli.threads import thread_count
 
 Form = TypeVar("Form")
 
 # Ways to cut, finest first: where a space or a line end follows a word, or only where a space does.
 _CUTS = [re.compile(rf"\s*+\S++(?:[^\S{gap}]\s*+\S*+)*+|\s+") for gap in (" \n", " ")]
+# As many words as the express encoder takes at once; failing that, one huge word.
+_LONG_CUT = re.compile(rf"(?s:.{{0,{LONGEST_TEXT - 1}}})\S(?=[ \n])|{_CUTS[0].pattern}")
+_EXPRESS_PAYS = 20  # characters of text for each token that must first be checked
 _WORD_EDGE = re.compile(r"(?<=\w)(?=\W)")
 _REMEMBERED = 500_000  # distinct pieces, about 100 MB
 _LONGEST_PIECE = 2**18
@@ -41,14 +49,24 @@ class BulkEncoder(Generic[Form]):
         if self._cut is None:
             yield self._forms(["".join(chunks)])
             return
-        rest = ""
-        for chunk in filter(None, chunks):
-            *pieces, rest = self._cut.findall(rest + chunk)  # the last may go on in the next chunk
-            yield self._remembered(pieces)
-            if len(rest) > _LONGEST_PIECE and (end := self._last_safe_cut(rest)):
-                yield self._forms([rest[:end]])
-                rest = rest[end:]
+        rest, read = "", 0
+        with ThreadPoolExecutor(thread_count()) as workers:
+            for chunk in filter(None, chunks):
+                read += len(chunk)
+                pays = read > _EXPRESS_PAYS * self._tokenizer.vocab_size
+                express = self._express if pays else None
+                # The last piece may go on in the next chunk.
+                *pieces, rest = (_LONG_CUT if express else self._cut).findall(rest + chunk)
+                yield list(workers.map(express, pieces)) if express else self._remembered(pieces)
+                if len(rest) > _LONGEST_PIECE and (end := self._last_safe_cut(rest)):
+                    yield self._forms([rest[:end]])
+                    rest = rest[end:]
         yield self._forms([rest])
+
+    @cached_property
+    def _express(self) -> Callable[[str], Form] | None:
+        encode = express_encoder(self._tokenizer)
+        return (lambda text: self._form(encode(text))) if encode else None
 
     def _remembered(self, pieces: list[str]) -> list[Form]:
         if len(self._known) > _REMEMBERED or self._characters > 16 * _REMEMBERED:
