@@ -142,13 +142,9 @@ def make_plan(
     tokens = work / sizing.work_a_token(config, min(int(row), 96) if grows else int(row))
 
     # More work goes both into more steps and into larger ones.
-    usual_step = (
-        512
-        if count_parameters(config) > LARGE
-        else max(min(tokens**0.5, data.tokens / 32, 16384), 512)
-    )
-    if data.lines:  # they go through the model in groups of like length, which must not be tiny
-        usual_step *= 1.4
+    usual_step = max(min(1.4 * tokens**0.5, data.tokens / 32, 16384), 512)
+    if count_parameters(config) > LARGE:
+        usual_step = 512
     batch = settings.batch or 2 * max(round(usual_step / row / 2), 1)
     if batch * length > _LARGEST_STEP:
         raise UsageError(f"--batch times --context must be at most {_LARGEST_STEP:,} tokens.")
@@ -212,6 +208,6 @@ def _regularisation(passes: float, steps: int, rate: float) -> tuple[float, floa
     Decay makes the weights forget in about 1 / (rate · decay) steps. What works is to forget in
     about one pass over the text, and sooner when there are many.
     """
-    memory = max(min(2 * passes**-1.3 * steps, max(0.6 * steps, 600)), 8)
+    memory = max(min(1.2 * passes**-1.15 * steps, max(0.6 * steps, 600)), 8)
     dropout = min(max(0.03 * math.log2(passes / 16), 0), 0.1)
     return float(f"{1 / (rate * memory):.3g}"), round(dropout, 2)
