@@ -42,7 +42,7 @@ TEMPLATE = (
 )
 def test_filters(options, expected):
     sampling = Sampling(**{"temperature": 1, "top_k": 0} | options)
-    assert sampling.probabilities(LOGITS, [1]) == pytest.approx(
+    assert sampling.distribution(LOGITS, [1]).over(4) == pytest.approx(
         np.array(expected) / sum(expected), abs=1e-6
     )
 
@@ -201,6 +201,7 @@ def test_an_encoder_does_not_predict(gpt, command):
 def test_a_prompt_read_by_stretches_on_several_threads(tmp_path, monkeypatch, pack):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     monkeypatch.setattr(decoder, "_SHORTEST_STRETCH", 7)
+    monkeypatch.setattr(decoder, "_KERNELS_PAY", 0)
     model = load_model(str(saved_model(tmp_path / "m", SHAPES["llama3"]))).resident()
     texts = [list(range(150)), list(range(100, 241))]
     expected = [model.logits(forward(model.transformer, as_batch(ids))[0, -1]) for ids in texts]
@@ -212,6 +213,7 @@ def test_a_prompt_read_by_stretches_on_several_threads(tmp_path, monkeypatch, pa
 @pytest.mark.timeout(20)
 def test_a_stretch_that_fails_leaves_none_waiting(demo, monkeypatch):
     monkeypatch.setattr(decoder, "_SHORTEST_STRETCH", 7)
+    monkeypatch.setattr(decoder, "_KERNELS_PAY", 0)
 
     def refuse_the_first(model, ids, *, cache, padding):
         if not cache.length:

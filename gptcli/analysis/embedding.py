@@ -107,7 +107,7 @@ def _vectors(
         }
 
     batches = list(by_length(rows, _BATCH_TOKENS))
-    is_long = is_long_job(model.config, sum(map(len, rows)))
+    is_long = is_long_job(model.config, sum(map(len, rows)), len(rows))
     with compiled(is_long), team(at_most=max(len(batches) // 2, 1)) as workers:
         vectors = {index: x for batch in workers.map(run, batches) for index, x in batch.items()}
     return np.array([vectors[index] for index in range(len(texts))], np.float32)

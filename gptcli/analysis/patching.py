@@ -9,11 +9,13 @@ import numpy as np
 from gptcli.analysis.contrast import contrast
 from gptcli.checkpoint.loading import Model, as_batch
 from gptcli.errors import UsageError
+from gptcli.fusion import compiled
 from gptcli.generation.decoder import shared_start
 from gptcli.model.arrays import Array
 from gptcli.model.cache import Cache, gather
 from gptcli.model.taps import Taps, capture
 from gptcli.model.transformer import forward
+from gptcli.model.tuning import is_long_job
 from gptcli.threads import team
 
 _BATCH_TOKENS = 512
@@ -98,7 +100,7 @@ def patch(
 
     count = config.heads if by == "head" else length
     batches = np.array_split(np.arange(count), min(-(-count * length // _BATCH_TOKENS), count))
-    with team() as workers:
+    with compiled(is_long_job(config, config.layers * count * length // 2)), team() as workers:
         jobs = [(layer, places) for layer in range(config.layers) for places in batches]
         patched = np.concatenate(list(workers.map(run_patches, jobs))).reshape(config.layers, count)
     if by == "position":

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gptcli.checkpoint.loading import Model
+from gptcli.fusion import compiled
 from gptcli.generation.sampling import Sampling, largest
 from gptcli.model.arrays import Array
 from gptcli.model.batching import by_length, pad_left
 from gptcli.model.transformer import forward
+from gptcli.model.tuning import MANY_TEXTS
 from gptcli.text.tokens import Tokens
 
 UNFILTERED = Sampling(temperature=1.0, top_k=0)
@@ -57,9 +59,10 @@ def predict(
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         batch = [model.read(text) for text in texts[start : start + _TEXTS_AT_ONCE]]
         streams = np.empty((len(batch), model.config.width), np.float32)
-        for group in by_length([tokens.ids for tokens in batch], 1024):
-            ids, padding = pad_left([batch[index].ids for index in group])
-            streams[group] = forward(model.transformer, ids, padding=padding)[:, -1]
+        with compiled(len(texts) >= MANY_TEXTS):
+            for group in by_length([tokens.ids for tokens in batch], 1024):
+                ids, padding = pad_left([batch[index].ids for index in group])
+                streams[group] = forward(model.transformer, ids, padding=padding)[:, -1]
         for tokens, logits in zip(batch, model.logits(streams), strict=True):
             yield Prediction(tokens, [odds(model, logits, tokens.ids, s, top) for s in samplings])
 
@@ -67,8 +70,10 @@ def predict(
 def odds(model: Model, logits: Array, seen: Sequence[int], sampling: Sampling, top: int) -> Odds:
     """The table for logits that are already known: no forward pass."""
     ranking = replace(UNFILTERED, repeat_penalty=sampling.repeat_penalty)
-    before = replace(ranking, temperature=sampling.temperature or 1.0).distribution(logits, seen)
-    after, final = sampling.distribution(logits, seen), sampling.probabilities(logits, seen)
+    unfiltered = replace(ranking, temperature=sampling.temperature or 1.0)
+    found = {each: each.distribution(logits, seen) for each in {ranking, unfiltered, sampling}}
+    before, after = found[unfiltered], found[sampling]
+    final = after.over(len(logits))
 
     # Every filter keeps the likeliest tokens, so a token's rank tells which one removed it.
     removed, count, mass = [], len(logits), 1.0
@@ -76,7 +81,7 @@ def odds(model: Model, logits: Array, seen: Sequence[int], sampling: Sampling, t
         left = float(np.partition(before.probabilities, -kept)[-kept:].sum())
         removed.append(Removal(name, count - kept, max(mass - left, 0.0)))
         count, mass = kept, left
-    ids = largest(ranking.distribution(logits, seen).probabilities, top).tolist()
+    ids = largest(found[ranking].probabilities, top).tolist()
     candidates = [
         Candidate(label, token, float(logits[token]), float(final[token]), cause)
         for rank, (token, label) in enumerate(zip(ids, model.tokenizer.labels(ids), strict=True))

@@ -249,7 +249,8 @@ class Explorer(App[None]):
         )
         before = None
         if snapshot.off and self.untouched and self.untouched.logits is not None:
-            before = controls.sampling.probabilities(self.untouched.logits)
+            logits = self.untouched.logits
+            before = controls.sampling.distribution(logits).over(len(logits))
         return panels.next_tokens(self.table, before, sorted(snapshot.off), width)
 
     def _notify_of(self, message: Warning | str, *_: Any, **__: Any) -> None:

@@ -18,6 +18,7 @@ from gptcli.model.cache import Cache, Stretch, gather
 from gptcli.model.parameters import count_parameters
 from gptcli.model.residency import packed
 from gptcli.model.transformer import forward
+from gptcli.model.tuning import MANY_TEXTS
 from gptcli.threads import team, thread_count
 
 _PREFILL_TOKENS = 1024  # of short prompts that are read together
@@ -79,9 +80,10 @@ class Decoder:
                     f"model carries on from the last {max(context // 2, 1):,} each time it is full."
                 )
                 window.ids, window.cached = window.ids[-max(context // 2, 1) :], 0
-        streams = self._prefill([window for window in windows if not window.cached])
-        if going := [window for window in windows if window.cached < len(window.ids)]:
-            streams |= self._extend(going)
+        with compiled(self._is_large or len(windows) >= MANY_TEXTS):
+            streams = self._prefill([window for window in windows if not window.cached])
+            if going := [window for window in windows if window.cached < len(window.ids)]:
+                streams |= self._extend(going)
         return self._model.logits(np.stack([streams[window] for window in windows]))
 
     def _prefill(self, windows: list[Window]) -> dict[Window, Array]:
@@ -122,10 +124,10 @@ class Decoder:
         """The residual stream at each row's last token. A long text goes in by stretches."""
         transformer, length = self._model.transformer, ids.shape[1]
         tokens = min(max(ids.size / self._stretches, _SHORTEST_STRETCH), _LONGEST_STRETCH)
-        step = math.ceil(length / max(ids.size // tokens, 1))
-        if step == length:
-            with compiled(self._is_large):
-                return forward(transformer, ids, cache=cache, padding=padding)[:, -1]
+        if not self._is_large:  # threads would spend longer waiting than working
+            tokens = _PREFILL_TOKENS
+        if (step := math.ceil(length / max(ids.size // tokens, 1))) == length:
+            return forward(transformer, ids, cache=cache, padding=padding)[:, -1]
 
         stretches: dict[int, Stretch] = {}
         for start in range(0, length, step):
@@ -136,7 +138,7 @@ class Decoder:
                 stretch = ids[:, start : start + step]
                 return forward(transformer, stretch, cache=own, padding=padding)[:, -1].copy()
 
-        with compiled(self._is_large), team() as workers:
+        with team() as workers:
             *_, stream = workers.map(run, stretches)
         cache.length += length
         return stream

@@ -19,6 +19,12 @@ class Distribution:
     probabilities: Array  # sum to 1
     kept: dict[str, int]  # each filter that ran, and how many tokens it left
 
+    def over(self, vocabulary: int) -> Array:
+        """Every token's chance, which is 0 if a filter removed it."""
+        chances = np.zeros(vocabulary)
+        chances[self.ids] = self.probabilities
+        return chances
+
     def draw(self, random: np.random.Generator) -> int:
         edges = np.cumsum(self.probabilities)
         return int(self.ids[np.searchsorted(edges, random.random() * edges[-1], side="right")])
@@ -45,12 +51,6 @@ class Sampling:
         for rule, holds in rules.items():
             if not holds:
                 raise UsageError(f"{rule}.")
-
-    def probabilities(self, logits: Array, seen: Collection[int] = ()) -> Array:
-        """[vocab]: every token's chance, which is 0 if a filter removed it."""
-        distribution, chances = self.distribution(logits, seen), np.zeros(len(logits))
-        chances[distribution.ids] = distribution.probabilities
-        return chances
 
     @np.errstate(over="ignore")
     def distribution(self, logits: Array, seen: Collection[int] = ()) -> Distribution:

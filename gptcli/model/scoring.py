@@ -42,7 +42,7 @@ def losses(model: Transformer, rows: Sequence[Ids], workers: Team) -> list[Array
         table = np.concatenate(parts).reshape(ids.shape)
         return {index: row[: len(rows[index]) - 1] for index, row in zip(group, table, strict=True)}
 
-    with compiled(is_long_job(model.config, sum(map(len, rows)))):
+    with compiled(is_long_job(model.config, sum(map(len, rows)), len(rows))):
         groups = workers.map(score, by_length(rows, _BATCH_TOKENS))
         scored = {index: row for group in groups for index, row in group.items()}
     return [scored[index] for index in range(len(rows))]

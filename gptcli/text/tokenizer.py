@@ -30,6 +30,7 @@ class Tokenizer:
         self.backend, self.settings = backend, settings
         self.bos = self.allow_special = False
         self._rare_words_allowed = False
+        self._labels: dict[int, str] = {}
         self._added = backend.get_added_tokens_decoder()
         self.specials: dict[str, int] = {t.content: i for i, t in self._added.items() if t.special}
         self.byte_level = isinstance(backend.decoder, decoders.ByteLevel)
@@ -114,15 +115,13 @@ class Tokenizer:
 
     def labels(self, ids: Iterable[int]) -> list[str]:
         """The one readable form of tokens: real spaces and accents, and hex for a stray byte."""
-        numbers = [int(token) for token in ids]
-        distinct = {token: self._label(token) for token in set(numbers)}
-        return [distinct[token] for token in numbers]
+        return [self._labels.get(token) or self._label(token) for token in map(int, ids)]
 
     def _label(self, token: int) -> str:
-        piece = self.backend.id_to_token(token)
-        if piece is None:
+        if (piece := self.backend.id_to_token(token)) is None:
             return f"<unused {token}>"
-        return str(piece) if token in self._added else self.readable(piece)
+        self._labels[token] = str(piece) if token in self._added else self.readable(piece)
+        return self._labels[token]
 
     def readable(self, piece: str) -> str:
         """A piece as the vocabulary spells it → as people do."""

@@ -115,4 +115,4 @@ def test_the_sampling_filters(seed):
         ]
     )
     expected = filters(torch.tensor([seen]), torch.tensor(logits)[None]).softmax(-1)[0]
-    assert_allclose(ours.probabilities(logits, seen), expected, atol=1e-5)
+    assert_allclose(ours.distribution(logits, seen).over(len(logits)), expected, atol=1e-5)
