@@ -176,7 +176,8 @@ def test_any_positions_with_any_preset(gpt, preset, positions):
         "--width",
         16,
     ]
-    assert gpt("train", corpus_file(size=20_000), *flags, "--steps", 40, "--batch", 4).status == 0
+    flags += ["--steps", 150, "--batch", 4, "--weight-decay", 0]
+    assert gpt("train", corpus_file(size=20_000), *flags).status == 0
     orders = ("il cane morde l'uomo e", "l'uomo morde il cane e")
     first, second = (
         [c["logit"] for c in gpt("inspect", "next", text, "--json").json["candidates"]]

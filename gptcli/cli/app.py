@@ -1,5 +1,6 @@
 """The `gpt` program: its commands, and the one place where failures become messages."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -138,4 +139,7 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    gc.set_threshold(50_000)  # importing makes many objects and no garbage
+    status = run(sys.argv[1:])
+    gc.freeze()  # nor is there a reason to look for any on the way out
+    sys.exit(status)

@@ -25,7 +25,7 @@ class Distribution:
         chances[self.ids] = self.probabilities
         return chances
 
-    def draw(self, random: np.random.Generator) -> int:
+    def draw(self, random: "np.random.Generator") -> int:
         edges = np.cumsum(self.probabilities)
         return int(self.ids[np.searchsorted(edges, random.random() * edges[-1], side="right")])
 

@@ -93,7 +93,7 @@ def scale(x: Array, *, by: Array | float) -> tuple[Array, Backward]:
     return x * by, lambda dy: (dy * by,)
 
 
-def dropout(x: Array, rate: float, random: np.random.Generator) -> Array:
+def dropout(x: Array, rate: float, random: "np.random.Generator") -> Array:
     """Zero a random share of x, so that training cannot rely on any one number."""
     noise = random.bit_generator.random_raw(x.size // 8 + 1).view(np.uint8)  # cheaper than floats
     cut = min(round(rate * 256), 255)
