@@ -7,3 +7,4 @@ width: 64
 context: 128
 steps: 2000
 batch: 8
+weight_decay: 0.405

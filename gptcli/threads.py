@@ -2,10 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -52,12 +52,23 @@ class Team:
             return
         running: deque[Future[Outcome]] = deque()
         for job in jobs:
-            (context := copy_context()).run(in_team.set, True)
-            running.append(self._pool.submit(context.run, work, job))
+            running.append(self._pool.submit(_team_context().run, work, job))
             if len(running) > 4 * self.size:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+    def one_each(self, work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> list[Outcome]:
+        """For short jobs, one for each thread. The caller does the first, which saves a wake-up."""
+        if self._pool is None:
+            return list(map(work, jobs))
+        others = [self._pool.submit(_team_context().run, work, job) for job in jobs[1:]]
+        return [_team_context().run(work, jobs[0]), *(other.result() for other in others)]
+
+
+def _team_context() -> Context:
+    (context := copy_context()).run(in_team.set, True)
+    return context
 
 
 @contextmanager

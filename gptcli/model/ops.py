@@ -4,6 +4,8 @@
 `@fused` changes only how fast a formula runs.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from gptcli.fusion import fused
@@ -166,5 +168,10 @@ def _rows(x: Array) -> Array:
 
 
 def _column_sums(x: Array) -> Array:
-    """As a product with ones it runs in BLAS, which is faster than sum."""
-    return np.ones(x.size // x.shape[-1], x.dtype) @ _rows(x)
+    """As a product with ones it runs in BLAS, and dot lets other threads run meanwhile."""
+    rows = _rows(x)
+    sums: Array = np.dot(_ones(len(rows), x.dtype), rows)
+    return sums
+
+
+_ones = lru_cache(maxsize=16)(np.ones)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class Trainer:
             model.weights,
             plan.rates,
             plan.weight_decay,
+            workers,
             muon=plan.optimizer == "muon",
         )
         self.tally = Tally()
@@ -52,18 +54,14 @@ class Trainer:
 
         # Each thread takes a share of the rows through the forward and the backward pass.
         # Rows of like length stay together, so that little padding is needed.
-        share_of = np.cumsum([len(row) - 1 for row in rows]) * self.workers.size // (tokens + 1)
-        dealt = [
-            [row for row, n in zip(rows, share_of, strict=True) if n == k]
-            for k in np.unique(share_of)
-        ]
-        shares = list(
-            self.workers.map(lambda n: self._gradient(dealt[n], tokens, n), range(len(dealt)))
-        )
+        dealt: dict[int, list[Ids]] = {}
+        for row, end in zip(rows, accumulate(len(row) - 1 for row in rows), strict=True):
+            dealt.setdefault(end * self.workers.size // (tokens + 1), []).append(row)
+        shares = self.workers.one_each(lambda n: self._gradient(dealt[n], tokens, n), list(dealt))
         if not math.isfinite(loss := sum(loss for loss, _ in shares)):
             raise NotNumbers
         throttle = plan.throttle(tally.steps, progress)
-        self.optimizer.step([share for _, share in shares], tally.steps + 1, throttle, self.workers)
+        self.optimizer.step([share for _, share in shares], tally.steps + 1, throttle)
 
         tally.rows[str(length)] = drawn + count
         tally.steps += 1

@@ -46,19 +46,19 @@ class Optimizer:
         weights: Mapping[str, Array],
         rates: Rates,
         decay: float,
+        workers: Team,
         *,
         muon: bool,
     ) -> None:
         self._config, self._weights, self._rates, self._decay = config, weights, rates, decay
         self._by_muon = {name for name, w in weights.items() if muon and _in_block(name, w)}
+        self._workers, self._groups = workers, self._divided(workers.size)
         self.state = {f"mean/{name}": np.zeros_like(w) for name, w in weights.items()}
         self.state |= {
             f"square/{n}": np.zeros_like(w) for n, w in weights.items() if n not in self._by_muon
         }
 
-    def step(
-        self, shares: Sequence[Mapping[str, Array]], number: int, throttle: float, workers: Team
-    ) -> None:
+    def step(self, shares: Sequence[Mapping[str, Array]], number: int, throttle: float) -> None:
         """Step `number`, from 1. The gradient is the sum of `shares`."""
 
         @np.errstate(all="ignore")
@@ -73,7 +73,7 @@ class Optimizer:
                 else:
                     self._adam(name, parts, rate, keep, number)
 
-        list(workers.map(update, self._divided(workers.size)))
+        self._workers.one_each(update, self._groups)
 
     def _muon(self, name: str, parts: list[Array], rate: float, keep: float) -> None:
         """Momentum, evened out so that rare directions count as much as common ones."""
