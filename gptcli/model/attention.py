@@ -79,17 +79,17 @@ def attend(
             pattern = _pattern(scores, scale, future, filler)
         np.matmul(pattern, value[..., seen, :], out=mixed[..., rows, :])
         if is_recording():
-            tiles.append((np.s_[..., rows, :], np.s_[..., seen, :], pattern))
+            tiles.append((rows, seen, pattern))
 
     def backward(dz: Array) -> Gradients:
         dq, dmixed = np.empty_like(z), by_head(dz)
         dk = dv = None
-        for rows, columns, pattern in reversed(tiles):  # the last tile sees every key
-            dpattern = dmixed[rows] @ value[columns].mT
+        for rows, seen, pattern in reversed(tiles):  # the last tile sees every key
+            dpattern = dmixed[..., rows, :] @ value[..., seen, :].mT
             dscores = _through_softmax(dpattern, pattern, scale)
-            np.matmul(dscores, key[columns], out=by_head(dq)[rows])
-            dk = _collected(dk, dscores.mT @ query[rows])
-            dv = _collected(dv, pattern.mT @ dmixed[rows])
+            np.matmul(dscores, key[..., seen, :], out=by_head(dq)[..., rows, :])
+            dk = _collected(dk, dscores.mT @ query[..., rows, :])
+            dv = _collected(dv, pattern.mT @ dmixed[..., rows, :])
         return dq, *(x[:, :, 0].swapaxes(1, 2) for x in (dk, dv) if x is not None)
 
     return z, backward

@@ -1,6 +1,5 @@
 """A whole run: steps until the plan or the clock says stop, with checks and checkpoints between."""
 
-import json
 import statistics
 import threading
 import time
@@ -9,22 +8,20 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from gptcli.checkpoint.folder import Folder
-from gptcli.checkpoint.runs import recent_runs, remember_run
+from gptcli.checkpoint.runs import remember_run
 from gptcli.checkpoint.tensors import open_tensors
 from gptcli.errors import GptError, NotNumbers, UsageError, note
-from gptcli.files import replacing
 from gptcli.limits import keep_freed_memory
 from gptcli.model.arrays import Array
 from gptcli.model.parameters import count_parameters
 from gptcli.threads import Team, team
-from gptcli.training import record, workspace
+from gptcli.training import record, request, workspace
 from gptcli.training.evaluation import Evaluator
 from gptcli.training.loop import Tally, Trainer
 from gptcli.training.plan import LARGE
 from gptcli.training.preparation import Prepared, prepared
 from gptcli.training.record import Metric, Report, State
-from gptcli.training.settings import Settings, parse_settings
+from gptcli.training.settings import Settings
 
 _CHECKPOINT_EVERY = 40.0  # seconds
 _CURVE_POINTS = 100
@@ -68,12 +65,12 @@ def train(
     """Set `stop` to save and end early. --time counts from `started`, a `time.monotonic()`."""
     started = started or time.monotonic()
     keep_freed_memory()
-    with workspace.claimed(_choose_folder(settings, output, resume, overwrite)) as folder:
+    with workspace.claimed(request.choose_folder(settings, output, resume, overwrite)) as folder:
         state = record.read_state(folder) if resume else None
         if state and state.diverged:
             raise GptError(f"The run in {folder.path} blew up. Start a new one, with a lower --lr.")
         if state:
-            settings = _resumed(settings, state)
+            settings = request.resumed(settings, state)
         if state and state.report:
             note(f"The run in {folder.path} had already finished.")
             yield Finished(
@@ -82,7 +79,7 @@ def train(
             return
         if not settings.corpus:
             raise UsageError(f"There is no run to resume in {folder.path}.")
-        is_new, state = state is None, state or _request(folder, settings)
+        is_new, state = state is None, state or request.write_request(folder, settings)
         remember_run(folder.path)
         with ExitStack() as stack:
             try:
@@ -94,56 +91,6 @@ def train(
             yield run
             workers = stack.enter_context(team(run.plan.workers, small=run.plan.config.width < 128))
             yield from _Run(run, state, workers, started).events(stop or threading.Event())
-
-
-def _choose_folder(settings: Settings, output: Path | None, resume: bool, overwrite: bool) -> Path:
-    if resume and overwrite:
-        raise UsageError("Choose --resume or --overwrite, not both.")
-    if overwrite and output is None:
-        raise UsageError("--overwrite needs -o DIR, the model to replace.")
-    if resume and output is None:
-        output = next((path for path in recent_runs() if workspace.is_run_folder(path)), None)
-    if not settings.corpus and not (resume and output):
-        raise UsageError(
-            "There is no run to resume here."
-            if resume
-            else "Name the text to learn from, as in `gpt train corpus.txt`."
-        )
-    if output is None:
-        return workspace.new_folder((settings.corpus or [])[0])
-    workspace.check_free(output, may_reuse=resume or overwrite)
-    return output
-
-
-def _request(folder: Folder, settings: Settings) -> State:
-    """Written at once, so that even a run killed before its first checkpoint can start over."""
-    state = State(settings.given(), str(Path.cwd()))
-    with replacing(folder.path / workspace.REQUEST) as scratch:
-        scratch.write_text(json.dumps(asdict(state)))
-    return state
-
-
-def _resumed(asked: Settings, state: State) -> Settings:
-    """The run's own settings. Its text may have moved, since the fingerprint vouches for it."""
-    own, free = state.settings, ("corpus", "val", "encoding", "checkpoint_every")
-    for name, value in asked.given().items():
-        if (name not in free and own.get(name, value) != value) or (
-            name in ("steps", "time") and name not in own
-        ):
-            raise UsageError(
-                f"--resume carries on with the run's own settings, and its {name} is "
-                f"{own.get(name, 'not set')}. "
-                "To train a model further, use --from."
-            )
-    moved = {name: value for name, value in asked.given().items() if name in free}
-    if state.directory and state.directory != str(Path.cwd()):
-        moved |= {"corpus": [_absolute(path) for path in asked.corpus]} if asked.corpus else {}
-        moved |= {"val": _absolute(asked.val)} if asked.val else {}
-    return parse_settings(own | moved)
-
-
-def _absolute(name: str) -> str:
-    return name if name == "-" else str(Path(name).absolute())
 
 
 class _Run:
