@@ -36,7 +36,7 @@ def activate(x: Array, value: Array | None, *, kind: Activation) -> tuple[Array,
 
 @fused
 def _activated(x: Array, value: Array | None, *, kind: Activation) -> Array:
-    y = x * _openness(x, kind) + 0  # so that a closed ReLU gives 0, and not -0
+    y: Array = x * _openness(x, kind) + 0  # so that a closed ReLU gives 0, and not -0
     return y if value is None else y * value
 
 

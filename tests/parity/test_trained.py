@@ -1,5 +1,7 @@
 """Models that `gpt train` makes, opened by transformers and by llama.cpp."""
 
+from itertools import islice
+
 import llama_cpp
 import pytest
 from helpers import corpus_file, small_text
@@ -53,11 +55,9 @@ def test_llama_cpp_gives_the_same_ids_and_greedy_text(gpt, flags):
     )
     for text in (small_text(), "Perché?  l'uomo's 1234 人生 😀\n\n  fine "):
         assert peer.tokenize(text.encode()) == ours.tokenizer.encode(text)
-    sample = gpt("generate", "la regina", "-m", name, "--temperature", 0, "-n", 24, "--json").json
-    assert (
-        peer.create_completion("la regina", max_tokens=24, temperature=0)["choices"][0]["text"]
-        == sample["text"]
-    )
+    greedy = ["--temperature", 0, "-n", 24, "--ignore-eos", "--json"]
+    written = peer.generate(peer.tokenize(b"la regina"), temp=0)
+    assert gpt("generate", "la regina", "-m", name, *greedy).json["ids"] == [*islice(written, 24)]
 
 
 def test_other_shapes_are_refused(gpt):
