@@ -96,16 +96,15 @@ def _tile(
             zeros = ir.VectorType(ir.FloatType(), lanes)(None)
             sums = [[cgutils.alloca_once_value(builder, zeros) for _ in columns] for _ in rows]
             with cgutils.for_range_slice(builder, start, stop, width.type(lanes)) as (i, _):
-                weights = [_widened(builder, place(1, c, i), matrix.dtype, lanes) for c in columns]
-                if len(rows) == 1:
-                    for column in columns:
+                inputs = [_widened(builder, place(0, each, i), x.dtype, lanes) for each in rows]
+                for n, column in enumerate(columns):
+                    weights = _widened(builder, place(1, column, i), matrix.dtype, lanes)
+                    if len(rows) == 1:
                         _fetch_ahead(builder, place(1, column, i))
-                for each, own in zip(rows, sums, strict=True):
-                    inputs = _widened(builder, place(0, each, i), x.dtype, lanes)
-                    for weight, total in zip(weights, own, strict=True):
-                        product = builder.fmul(inputs, weight, flags=["contract"])
-                        more = builder.fadd(builder.load(total), product, flags=["contract"])
-                        builder.store(more, total)
+                    for each, own in zip(inputs, sums, strict=True):
+                        product = builder.fmul(each, weights, flags=["contract"])
+                        more = builder.fadd(builder.load(own[n]), product, flags=["contract"])
+                        builder.store(more, own[n])
             return [_totals(builder, list(map(builder.load, own))) for own in sums]
 
         most, rest = products(width.type(0), whole, _LANES), products(whole, width, 1)
