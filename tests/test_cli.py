@@ -3,9 +3,11 @@
 import csv
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -231,16 +233,17 @@ def test_a_full_stdout_is_one_line_of_error():
 
 def test_a_silent_pipe_is_announced_and_lines_are_answered_as_they_come():
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(
-        [*GPT, "generate", "-m", "demo", "--lines", "-n", "2"], text=True, **pipes
-    ) as run:
+    # A suite that runs in the background ignores Ctrl-C, and its children inherit that.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    command = [*GPT, "generate", "-m", "demo", "--lines", "-n", "2"]
+    with subprocess.Popen(command, text=True, preexec_fn=heed_ctrl_c, **pipes) as run:
         assert "Waiting" in run.stderr.readline()
         run.stdin.write("il gatto\n")
         run.stdin.flush()
         assert run.stdout.readline().strip()
         time.sleep(0.05)
-        run.send_signal(2)
-        assert (run.wait(), run.stderr.read().strip()) == (130, "")
+        run.send_signal(signal.SIGINT)
+        assert (run.wait(30), run.stderr.read().strip()) == (130, "")
 
 
 def test_an_ascii_locale():
