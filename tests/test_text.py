@@ -1,5 +1,6 @@
 import io
 import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from unittest import mock
 
@@ -97,6 +98,15 @@ def test_the_express_encoder_on_long_runs(demo, unit):
     chunks = ["il " + unit * 40_000, unit * 40_000 + " gatto"]
     parts = bulk.BulkEncoder(demo.tokenizer, list).encode(chunks)
     assert list(chain(*chain(*parts))) == demo.tokenizer.encode("".join(chunks))
+
+
+def test_threads_that_share_a_tokenizer_keep_their_own_setting(demo):
+    def encode(special):
+        return demo.tokenizer.encode_bare(["il gatto <|endoftext|>"] * 50, special)
+
+    alone = [encode(False), encode(True)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(encode, [False, True] * 100)) == alone * 100
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -19,6 +20,7 @@ BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(256 + rank): byte for rank, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
 }
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_one_at_a_time = threading.Lock()
 
 
 class Tokenizer:
@@ -92,8 +94,8 @@ class Tokenizer:
 
     def split(self, text: str) -> Tokens:
         """Ids with their labels and their places in the text."""
-        self.backend.encode_special_tokens = not self.allow_special
-        encoding = self.backend.encode(text)
+        with self._reading(special=self.allow_special):
+            encoding = self.backend.encode(text)
         self._check(text, ids := encoding.ids)
         start = self._start(ids)
         own = zip(encoding.offsets, encoding.sequence_ids, strict=True)
@@ -131,14 +133,20 @@ class Tokenizer:
         return _STRAY_BYTE.sub(lambda byte: f"<0x{ord(byte[0]) - 0xDC00:02X}>", text)
 
     def _ids(self, texts: Sequence[str], add: bool, special: bool) -> list[list[int]]:
-        self.backend.encode_special_tokens = not special
-        encoded = [
-            each.ids for each in self.backend.encode_batch_fast(texts, add_special_tokens=add)
-        ]
+        with self._reading(special=special):
+            encodings = self.backend.encode_batch_fast(texts, add_special_tokens=add)
+        encoded = [each.ids for each in encodings]
         if self._lossy:
             for text, ids in zip(texts, encoded, strict=True):
                 self._check(text, ids)
         return encoded
+
+    @contextmanager
+    def _reading(self, *, special: bool) -> Iterator[None]:
+        """Whether `<|endoftext|>` is a token or text is one switch, which all threads share."""
+        with _one_at_a_time:
+            self.backend.encode_special_tokens = not special
+            yield
 
     def _start(self, ids: list[int]) -> list[int]:
         if not self.bos:
