@@ -18,7 +18,7 @@ _CARRIERS = {np.dtype(ml_dtypes.bfloat16): np.uint16, np.dtype(np.float16): np.i
 
 # The floats in one of this processor's registers, and how many rows of x its registers can serve.
 _FEATURES = binding.get_host_cpu_features()
-_LANES, _TALL = (16, 6) if _FEATURES.get("avx512f") else (8, 2) if _FEATURES.get("avx") else (4, 4)
+_LANES, _TALL = (16, 6) if _FEATURES.get("avx512f") else (8, 3) if _FEATURES.get("avx") else (4, 4)
 _BLOCK = 12  # groups of four weight rows that stay in the cache while all of x goes by
 _every_core = threading.Lock()
 
@@ -28,6 +28,14 @@ def operand(matrix: Array) -> Array:
     view = matrix.view(_CARRIERS.get(matrix.dtype, matrix.dtype))
     view.flags.writeable = False  # as mapped weights are, so that one compiled version serves all
     return view
+
+
+def beats_blas(rows: int) -> bool:
+    """With many rows and few registers, it pays to widen the weights once and call BLAS.
+
+    That holds only in a team: elsewhere BLAS would have one core, and the kernel all of them.
+    """
+    return rows < 64 or _LANES == 16 or not in_team.get()
 
 
 def multiply(x: Array, matrix: Array, scales: Array) -> Array:
