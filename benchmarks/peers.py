@@ -19,6 +19,15 @@ def _load(name: str, dtype: str = "float32", **options: str) -> tuple:
     ), AutoTokenizer.from_pretrained(name)
 
 
+def has_bfloat16() -> bool:
+    """Whether the processor multiplies bfloat16 itself. Emulated, it is many times slower."""
+    import torch
+
+    wide = torch.ones(512, 512)
+    narrow = wide.bfloat16()
+    return median_seconds(lambda: narrow @ narrow, 9) < median_seconds(lambda: wide @ wide, 9)
+
+
 def attend(text: str) -> float:
     model, tokenizer = _load(GPT2, attn_implementation="eager")
     layers = model(**tokenizer(text, return_tensors="pt"), output_attentions=True).attentions

@@ -37,6 +37,12 @@ def baseline(corpus: Path) -> float:
     return seconds
 
 
+@cache
+def precisions() -> list[str]:
+    """Those in which PyTorch is worth timing here."""
+    return ["float32", "bfloat16"] if script("peers", "has_bfloat16").json else ["float32"]
+
+
 def limits(corpus: Path) -> None:
     best = script("ours", "limits").json
     row("The machine's limits", f"{best['gflops']:.0f} GFLOP/s, {best['bandwidth']:.0f} GB/s")
@@ -55,8 +61,9 @@ def steps(corpus: Path) -> None:
         settings = json.dumps(shape | tokens | {"preset": "gpt2", "optimizer": "adamw"})
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in shape.items()]
         peer = ["torch_training", corpus, *flags, "--bias", *([] if tokens else ["--compile"])]
-        ours, *peers = in_turns(["ours", "steps", corpus, settings], peer, [*peer, "--bfloat16"])
-        for kind, each in zip(("float32", "bfloat16"), peers, strict=True):
+        jobs = [peer, [*peer, "--bfloat16"]][: len(precisions())]
+        ours, *peers = in_turns(["ours", "steps", corpus, settings], *jobs)
+        for kind, each in zip(precisions(), peers, strict=True):
             work = f"Training step, {shape['layers']}×{shape['width']}"
             rates(work, ours["rate"], each["tokens_per_second"], f"PyTorch {kind}")
 
@@ -74,20 +81,20 @@ def decoding(corpus: Path) -> None:
     Path("prompt.txt").write_text(corpus.read_text(encoding="utf-8")[:6000], encoding="utf-8")
     timed(*GPT, "export", "-m", "smollm2", "-o", "smollm2.gguf")
     kinds = ("bfloat16", "int8")
-    exact, llama, rounded, llama_q8, torch, torch_16 = in_turns(
+    exact, llama, rounded, llama_q8, torch, *torch_16 = in_turns(
         *(
             job
             for kind in kinds
             for job in (["ours", "speeds", kind], ["peers", "llama_cpp_speeds", kind])
         ),
-        *(["peers", "transformers_speeds", kind] for kind in ("float32", "bfloat16")),
+        *(["peers", "transformers_speeds", kind] for kind in precisions()),
     )
     for work, key, ours, peer, who in (
         ("Decode 128 tokens, SmolLM2", "decode", exact, llama, "llama.cpp"),
         ("The same, int8", "decode", rounded, llama_q8, "llama.cpp Q8_0"),
         ("8 samples at once", "samples", exact, torch, "transformers float32"),
         ("Prefill 512 tokens", "prefill", exact, torch, "transformers float32"),
-        ("The same", "prefill", exact, torch_16, "transformers bfloat16"),
+        *(("The same", "prefill", exact, each, "transformers bfloat16") for each in torch_16),
         ("The same", "prefill", exact, llama, "llama.cpp"),
     ):
         rates(work, ours[key], peer[key], who)

@@ -113,6 +113,19 @@ def test_products_with_stored_weights_are_exact(dtype, count):
     assert 0 < error.std() < 0.01 * exact.std()
 
 
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_blas_and_the_kernel_agree_on_packed_weights(monkeypatch, dtype, int8):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((70, 67), np.float32)
+    weight = pack(random.standard_normal((1031, 67)).astype(dtype), int8=int8)
+    by_kernel = times_transposed(x, weight)
+    monkeypatch.setattr("gptcli.model.kernels.beats_blas", lambda rows: False)
+    by_blas = times_transposed(x, weight)
+    assert by_blas.dtype == np.float32
+    assert_allclose(by_blas, by_kernel, atol=3e-5)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_count_of_parameters(shape):
     assert count_parameters(SHAPES[shape]) == sum(
