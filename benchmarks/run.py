@@ -61,7 +61,7 @@ def steps(corpus: Path) -> None:
         settings = json.dumps(shape | tokens | {"preset": "gpt2", "optimizer": "adamw"})
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in shape.items()]
         peer = ["torch_training", corpus, *flags, "--bias", *([] if tokens else ["--compile"])]
-        jobs = [peer, [*peer, "--bfloat16"]][: len(precisions())]
+        jobs = [peer if kind == "float32" else [*peer, f"--{kind}"] for kind in precisions()]
         ours, *peers = in_turns(["ours", "steps", corpus, settings], *jobs)
         for kind, each in zip(precisions(), peers, strict=True):
             work = f"Training step, {shape['layers']}×{shape['width']}"
