@@ -44,7 +44,7 @@ def fused(formula: Formula) -> Formula:
         if not _compiled.get():
             return formula(*arguments, **constants)
         kinds = [
-            (x.dtype, x.shape[-1] > 1 and x.strides[-1]) if type(x) is np.ndarray else type(x)
+            (x.dtype, x.shape[-1] > 1 and x.strides[-1]) if isinstance(x, np.ndarray) else type(x)
             for x in arguments
         ]
         if (version := versions.get(key := (*kinds, *constants.items()))) is None:

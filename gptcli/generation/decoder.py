@@ -12,7 +12,8 @@ import numpy as np
 from gptcli.checkpoint.loading import Model
 from gptcli.errors import note
 from gptcli.fusion import compiled
-from gptcli.model.arrays import Array, Ids
+from gptcli.generation.stepper import Stepper
+from gptcli.model.arrays import Array, Ids, Mask
 from gptcli.model.batching import by_length, pad_left
 from gptcli.model.cache import Cache, Stretch, gather
 from gptcli.model.parameters import count_parameters
@@ -24,6 +25,8 @@ from gptcli.threads import team, thread_count
 _PREFILL_TOKENS = 1024  # of short prompts that are read together
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 96, 256  # tokens
 _ROOM = 256  # tokens that a cache can take before it is copied into a larger one
+_STEADY = 4  # steps of one batch are a sign that a recording will be repaid
+_REPLAYED_ROWS = 16  # with more, Python's share is small, and a recording holds much memory
 _KERNELS_PAY = 20_000_000  # parameters; below this, loading them takes longer than they save
 
 
@@ -68,7 +71,9 @@ class Decoder:
         self._stretches = 2 * thread_count()  # later ones cost more, so one each would be unfair
         self._batch: list[Window] = []  # the rows of the cache below, in order
         self._cache: Cache | None = None
-        self._padding: Ids | None = None
+        self._padding: Mask | None = None
+        self._stepper: Stepper | None = None
+        self._steps = 0  # of one token, since the batch last changed
 
     def logits(self, windows: Sequence[Window]) -> Array:
         """[windows, vocab]: the scores for each one's next token."""
@@ -114,13 +119,20 @@ class Decoder:
             rows = [(w.cache, w.row, w.cached) for w in windows if w.cache]
             room = ids.shape[1] + min(_ROOM, self._model.config.context)
             cache, self._padding = gather(rows, room)
-            self._cache, self._batch = cache, windows
-        streams = self._run(ids, cache, self._padding)
+            self._cache, self._batch, self._steps = cache, windows, 0
+        self._steps = self._steps + 1 if ids.shape[1] == 1 else 0
+        transformer = self._model.transformer
+        if self._steps < _STEADY or len(windows) > _REPLAYED_ROWS or transformer.edits:
+            streams = self._run(ids, cache, self._padding)
+        else:
+            if not (self._stepper and self._stepper.follows(cache)):
+                self._stepper = Stepper(transformer, cache, self._padding)
+            streams = self._stepper.step(ids)[:, -1]
         for row, window in enumerate(windows):
             window.cache, window.row, window.cached = cache, row, len(window.ids)
         return dict(zip(windows, streams, strict=True))
 
-    def _run(self, ids: Ids, cache: Cache, padding: Ids | None) -> Array:
+    def _run(self, ids: Ids, cache: Cache, padding: Mask | None) -> Array:
         """The residual stream at each row's last token. A long text goes in by stretches."""
         transformer, length = self._model.transformer, ids.shape[1]
         tokens = min(max(ids.size / self._stretches, _SHORTEST_STRETCH), _LONGEST_STRETCH)

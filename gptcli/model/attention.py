@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gptcli.fusion import fused
-from gptcli.model.arrays import Array, Ids
+from gptcli.model.arrays import Array, Mask
 from gptcli.model.ops import softmax
 from gptcli.model.tape import Backward, Gradients, differentiable, is_recording
 
@@ -42,14 +42,14 @@ def attend(
     *,
     scale: float,
     causal: bool,
-    padding: Ids | None = None,
+    filler: Array | None = None,
     tap: Callable[[str, Array], Array] | None = None,
 ) -> tuple[Array, Backward]:
     """softmax(scale · q·kᵀ + mask) · v, for every head. The result has the shape of q.
 
     The queries belong to the last tokens; keys and values may start earlier, in a cache.
-    `padding` counts the filler tokens at the start of each row. A `tap` sees the whole of
-    the scores and of the pattern, as [batch, heads, query, key].
+    `filler` is a mask from `hiding`. A `tap` sees the whole of the scores and of the pattern,
+    as [batch, heads, query, key].
     """
     batch, queries, heads, _ = q.shape
     keys, kv_heads = k.shape[1:3]
@@ -61,7 +61,7 @@ def attend(
     def tapped(name: str, x: Array) -> Array:
         return tap(name, x.reshape(batch, heads, queries, keys)).reshape(x.shape) if tap else x
 
-    z = np.empty(q.shape, q.dtype)
+    z = np.empty_like(q, order="C")
     query, key, value, mixed = by_head(q), by_head(k), by_head(v), by_head(z)
     tiles = []
     step = queries if tap else _TILE
@@ -71,12 +71,12 @@ def attend(
 
         scores = query[..., rows, :] @ key[..., seen, :].mT  # [..., query, key]
         future = _future(*scores.shape[-2:], q.dtype) if causal and stop > start + 1 else None
-        filler = None if padding is None else _filler(padding, seen.stop, q.dtype)
+        masks = future, None if filler is None else filler[..., seen]
         if tap:
-            scores = tapped("attn.attn_scores", _masked(scores, scale, future, filler))
+            scores = tapped("attn.attn_scores", _masked(scores, scale, *masks))
             pattern = tapped("attn.pattern", softmax(scores))
         else:
-            pattern = _pattern(scores, scale, future, filler)
+            pattern = _pattern(scores, scale, *masks)
         np.matmul(pattern, value[..., seen, :], out=mixed[..., rows, :])
         if is_recording():
             tiles.append((rows, seen, pattern))
@@ -93,6 +93,11 @@ def attend(
         return dq, *(x[:, :, 0].swapaxes(1, 2) for x in (dk, dv) if x is not None)
 
     return z, backward
+
+
+def hiding(padding: Mask) -> Array:
+    """[batch, keys] → [batch, 1, 1, 1, keys]: added to the scores, it hides those keys."""
+    return padding[:, None, None, None] * np.float32(_HIDDEN)
 
 
 @fused
@@ -121,11 +126,6 @@ def _future(queries: int, keys: int, dtype: np.dtype[Any]) -> Array:
     """[queries, keys]: no token sees a later one. Each row is a view into one line of numbers."""
     line = np.repeat(np.array([0, _HIDDEN], dtype), [keys, queries - 1])
     return sliding_window_view(line, keys)[::-1]
-
-
-def _filler(padding: Ids, keys: int, dtype: np.dtype[Any]) -> Array:
-    """[batch, 1, 1, 1, keys]: no token sees the filler before its text."""
-    return np.where(np.arange(keys) < padding.reshape(-1, 1, 1, 1, 1), _HIDDEN, 0).astype(dtype)
 
 
 def _collected(total: Array | None, part: Array) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gptcli.model.arrays import Ids
+from gptcli.model.arrays import Ids, Mask
 
 _SMALL_WASTE = 200  # filler tokens; another batch would cost about as much
 
@@ -25,9 +25,13 @@ def by_length(rows: Sequence[Sequence[int] | Ids], tokens: int) -> Iterator[list
         yield group
 
 
-def pad_left(rows: Sequence[Sequence[int]]) -> tuple[Ids, Ids | None]:
+def pad_left(rows: Sequence[Sequence[int]]) -> tuple[Ids, Mask | None]:
     """Ids [batch, time] whose rows end together, and the `padding` that `forward` takes."""
     longest = max(map(len, rows))
-    padding = np.array([longest - len(row) for row in rows])
     ids = np.array([[0] * (longest - len(row)) + list(row) for row in rows], np.intp)
-    return ids, padding if padding.any() else None
+    return ids, filler_before([longest - len(row) for row in rows], longest)
+
+
+def filler_before(starts: Sequence[int], length: int) -> Mask | None:
+    """[batch, length]: the places before each row's start, if there are any."""
+    return np.arange(length) < np.array(starts)[:, None] if any(starts) else None

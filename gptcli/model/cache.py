@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gptcli.limits import require_memory
-from gptcli.model.arrays import Array, Ids
+from gptcli.model.arrays import Array, Mask
+from gptcli.model.batching import filler_before
 from gptcli.model.config import Config
 
 
@@ -63,16 +64,15 @@ class Stretch(Cache):
             stored.set()
 
 
-def gather(rows: Sequence[tuple[Cache, int, int]], room: int) -> tuple[Cache, Ids | None]:
+def gather(rows: Sequence[tuple[Cache, int, int]], room: int) -> tuple[Cache, Mask | None]:
     """A new cache from the last `count` tokens of each (cache, row, count), and its padding.
 
     The rows end together, so that one step adds a token to each. Shorter ones start with filler.
     """
-    counts = np.array([count for _, _, count in rows])
-    length = int(counts.max())
+    length = max(count for _, _, count in rows)
     joined = Cache(rows[0][0].config, len(rows), length + room)
     joined.length = length
     for new, (cache, old, count) in enumerate(rows):
         kept = cache.store[:, :, old, cache.length - count : cache.length]
         joined.store[:, :, new, length - count : length] = kept
-    return joined, None if counts.min() == length else length - counts
+    return joined, filler_before([length - count for _, _, count in rows], joined.capacity)

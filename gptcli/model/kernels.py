@@ -11,6 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gptcli.model.arrays import Array
+from gptcli.replay import call_recorded
 from gptcli.threads import in_team
 
 # numba has no 16-bit floats, so their bits travel as integers: unsigned for bfloat16.
@@ -40,14 +41,19 @@ def beats_blas(rows: int) -> bool:
 
 def multiply(x: Array, matrix: Array, scales: Array) -> Array:
     """x · matrixᵀ · scales: [rows, in] × [out, in] → [rows, out]."""
-    x, y = np.ascontiguousarray(x), np.empty((len(x), len(matrix)), np.float32)
+    x = np.asanyarray(x, order="C")
+    y = np.empty_like(x, order="C", shape=(len(x), len(matrix)))
+    call_recorded(_multiply_into, y, x, matrix, scales)
+    return y
+
+
+def _multiply_into(y: Array, x: Array, matrix: Array, scales: Array) -> None:
     blocks = -(-len(matrix) // (4 * _BLOCK))
     if in_team.get():
         _blocks(x, matrix, scales, y, 0, blocks)
     else:
         with _every_core:  # some of numba's thread pools crash if two callers share them
             _blocks_on_every_core(x, matrix, scales, y, blocks)
-    return y
 
 
 @njit(parallel=True, nogil=True, cache=True)  # type: ignore[untyped-decorator]

@@ -53,7 +53,7 @@ def times_transposed(x: Array, weight: Array | Packed) -> Array:
             return times_transposed(x, weight.values) * weight.scales
         y: Array = _kernels().multiply(x, weight.operand, weight.scales)
         return y
-    y = np.empty((len(x), len(weight)), x.dtype)
+    y = np.empty_like(x, order="C", shape=(len(x), len(weight)))
     if _suits_blas(weight):
         return np.matmul(x, weight.T, out=y)
     for rows in _tiles(weight):

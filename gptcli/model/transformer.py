@@ -16,8 +16,8 @@ import numpy as np
 from gptcli.errors import GptError, NotNumbers
 from gptcli.model import ops
 from gptcli.model.activations import activate
-from gptcli.model.arrays import Array, Ids
-from gptcli.model.attention import attend, join_heads, split_heads
+from gptcli.model.arrays import Array, Ids, Mask
+from gptcli.model.attention import attend, hiding, join_heads, split_heads
 from gptcli.model.cache import Cache
 from gptcli.model.config import Config
 from gptcli.model.positions import rope_speeds, rope_turns, rotate, sinusoids
@@ -43,7 +43,7 @@ def forward(
     ids: Ids,
     *,
     cache: Cache | None = None,
-    padding: Ids | None = None,
+    padding: Mask | None = None,
     taps: Taps | None = None,
     dropout: Callable[[Array], Array] | None = None,
     restart: tuple[int, Array] | None = None,
@@ -52,17 +52,18 @@ def forward(
     """Token ids [batch, time] → the residual stream after the last block [batch, time, width].
 
     cache    holds the tokens before these, and gains these
-    padding  [batch]: how many filler tokens start each row, when texts differ in length
+    padding  [batch, cached + time]: which tokens are filler, when texts differ in length
     restart  (layer, the stream entering it): skip the work before that layer
     depth    stop after this many layers
     """
     config = model.config
-    run = _Pass(model, chain(model.edits, taps or {}), cache, padding, dropout or _unchanged)
+    run = _Pass(model, chain(model.edits, taps or {}), cache, dropout or _unchanged)
 
     seen = cache.length if cache else 0
-    positions = np.arange(seen, seen + ids.shape[1])[None]
-    if padding is not None:
-        positions = np.maximum(positions - padding[:, None], 0)
+    positions = np.arange(seen, end := seen + ids.shape[1])[None]
+    if padding is not None:  # filler takes up no position, and no token sees it
+        positions = np.maximum(positions - np.cumsum(padding, axis=1)[:, seen:end], 0)
+        run.filler = hiding(padding)
     if config.positions == "rope":
         run.turns = rope_turns(positions, model.rope_speeds)[:, :, None]  # the same for each head
 
@@ -129,7 +130,7 @@ def attention(run: "_Pass", x: Array) -> Array:
         v,
         scale=config.score_scale(run.layer),
         causal=config.causal,
-        padding=run.padding,
+        filler=run.filler,
         tap=run.tap if run.watches("attn.attn_scores", "attn.pattern") else None,
     )
     joined = join_heads(run.tap("attn.z", z))
@@ -186,11 +187,11 @@ class _Pass:
         model: Transformer,
         taps: Taps,
         cache: Cache | None = None,
-        padding: Ids | None = None,
         dropout: Callable[[Array], Array] = _unchanged,
     ) -> None:
         self.config, self.weights, self.taps = model.config, model.weights, taps
-        self.cache, self.padding, self.dropout = cache, padding, dropout
+        self.cache, self.dropout = cache, dropout
+        self.filler: Array | None = None
         self.turns: Array | None = None
         self.layer, self.prefix = 0, ""
 
