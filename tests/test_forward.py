@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from gptcli.model.activations import activate
 from gptcli.model.batching import pad_left
 from gptcli.model.cache import Cache
-from gptcli.model.matmul import pack, times_transposed
+from gptcli.model.matmul import pack, times_transposed, widened
 from gptcli.model.parameters import count_parameters
 from gptcli.model.positions import sinusoids
 from gptcli.model.taps import activation_names, capture
@@ -113,17 +113,36 @@ def test_products_with_stored_weights_are_exact(dtype, count):
     assert 0 < error.std() < 0.01 * exact.std()
 
 
-@pytest.mark.parametrize("int8", [False, True])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
-def test_blas_and_the_kernel_agree_on_packed_weights(monkeypatch, dtype, int8):
+def test_blas_and_the_kernel_agree_on_packed_weights(monkeypatch, dtype):
     random = np.random.default_rng(0)
     x = random.standard_normal((70, 67), np.float32)
-    weight = pack(random.standard_normal((1031, 67)).astype(dtype), int8=int8)
+    weight = pack(random.standard_normal((1031, 67)).astype(dtype))
     by_kernel = times_transposed(x, weight)
-    monkeypatch.setattr("gptcli.model.kernels.beats_blas", lambda rows: False)
+    monkeypatch.setattr("gptcli.model.kernels.beats_blas", lambda *_: False)
     by_blas = times_transposed(x, weight)
     assert by_blas.dtype == np.float32
     assert_allclose(by_blas, by_kernel, atol=3e-5)
+
+
+@pytest.mark.parametrize("width", [1, 31, 67, 576, 20_000])
+def test_int8_products_neither_overflow_nor_lose_small_rows(width):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((9, width), np.float32) * np.logspace(-9, 9, 9, dtype="f")[:, None]
+    weight = random.standard_normal((7, width), np.float32)
+    x[0], x[1], weight[0], weight[1] = 3, 0, 1, -1  # the largest sums that there can be, and none
+    rounded = pack(weight, int8=True)
+    exact = x.astype(np.float64) @ widened(rounded).T
+    error = np.abs(times_transposed(x, rounded) - exact).max(axis=1)
+    assert (error <= 2e-3 * np.abs(exact).max(axis=1)).all()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_int8_does_not_hide_what_is_not_a_number(bad):
+    x = np.ones((2, 64), np.float32)
+    x[1, 40] = bad
+    y = times_transposed(x, pack(np.ones((5, 64), np.float32), int8=True))
+    assert np.isfinite(y).tolist() == [[True] * 5, [False] * 5]
 
 
 @pytest.mark.parametrize("shape", SHAPES)

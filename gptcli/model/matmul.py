@@ -49,7 +49,7 @@ def widened(weight: Array | Packed) -> Array:
 def times_transposed(x: Array, weight: Array | Packed) -> Array:
     """[rows, in] × [out, in] → [rows, out]."""
     if isinstance(weight, Packed):
-        if not _kernels().beats_blas(len(x)):
+        if not _kernels().beats_blas(len(x), weight.values):
             return times_transposed(x, weight.values) * weight.scales
         y: Array = _kernels().multiply(x, weight.operand, weight.scales)
         return y
