@@ -18,6 +18,10 @@ GPT = [sys.executable, "-m", "gptcli"]
 _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 
 
+class Refused(Exception):
+    """gpt said that it cannot do this job, as when it would not fit in memory."""
+
+
 @dataclass(frozen=True)
 class Timing:
     seconds: float
@@ -67,7 +71,10 @@ def _once(command: list[str]) -> Timing:
         seconds, child.returncode = time.perf_counter() - started, status
         if status:
             errors.seek(0)
-            sys.exit(f"{' '.join(command)[:300]} failed:\n{errors.read().decode()[-2000:]}")
+            said = errors.read().decode()[-2000:]
+            refused = os.waitstatus_to_exitcode(status) == 1 and "\nError: " in f"\n{said}"
+            print(f"{' '.join(command)[:300]}:\n{said}", file=sys.stderr)
+            raise Refused if refused else SystemExit(1)
         out.seek(max(out.tell() - 10_000, 0))
         lines = out.read().decode(errors="replace").splitlines() or [""]
     return Timing(

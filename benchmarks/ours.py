@@ -100,17 +100,6 @@ def explore(text: str) -> dict[str, float]:
     return asyncio.run(run())
 
 
-def api(name: str, text: str) -> dict[str, float]:
-    """Seconds for each call, with the model already loaded."""
-    model = gptcli.load(name)
-    calls = {call: getattr(model, call) for call in ("tokenize", "next", "score", "embed", "lens")}
-    calls |= {
-        "attend": lambda t: model.attend(t, heads=[0]),
-        "generate": lambda t: model.generate(t, max_tokens=16, ignore_eos=True),
-    }
-    return {call: median_seconds(lambda f=function: f(text), 1) for call, function in calls.items()}
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     serve(globals())

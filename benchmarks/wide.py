@@ -1,96 +1,190 @@
-"""Time every command and view on three models, with a few tokens and with many. Prints Markdown."""
+"""Time every command, view and Python call on three models. Prints Markdown.
 
+A cell is: seconds / peak MB of the process / share of the machine's limit.
+"""
+
+import argparse
 import contextlib
-import json
-import sys
+import shlex
 import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
-from measure import GPT, script, timed
+from floor import Floor, Work
+from measure import GPT, Refused, Timing, script, timed
 
 SHORT = "il gatto mangia il"
-MODELS = {"demo": 120, "gpt2": 1024, "smollm2": 500}  # tokens in the long text
-WITH_TEXT = [
-    "tokenize",
-    "generate -n 32 --ignore-eos",
-    "attend",
-    "attend --position 1",
-    "embed",
-    "inspect next",
-    "inspect score",
-    "inspect trace",
-    "inspect lens",
-    "inspect why --target a",
-    "inspect learn",
-]
+NEW_TOKENS = 32
+STREAM, NEXT, EVERY = Work(logits="none"), Work(), Work(logits="all")
+WRITING, FOUR_TOKENS = Work(new_tokens=NEW_TOKENS - 1), Work(new_tokens=3)
+
+WITH_TEXT = {
+    "tokenize": None,
+    "tokenize --steps": None,
+    f"generate -n {NEW_TOKENS} --ignore-eos": WRITING,
+    "attend": STREAM,
+    "attend --position 1": None,
+    "attend --head 0.0 -o page.html": None,
+    "embed": STREAM,
+    "embed --tokens": None,
+    "inspect next": NEXT,
+    "inspect next --ablate 0.0": NEXT,
+    "inspect score": EVERY,
+    "inspect trace": NEXT,
+    "inspect lens": NEXT,
+    "inspect why --target a": Work(passes=2),
+    "inspect learn": Work(passes=4, logits="all"),
+}
 WITHOUT = [
     "inspect",
     "inspect positions",
     "inspect cost",
     "inspect heads",
+    "inspect training",
+    "inspect patch 'il re e' 'il re a' --target a",
     "embed --near gatto",
+    "embed --analogy 're - uomo + donna'",
     "embed --map re uomo gatto",
+    "export -o model.gguf",
 ]
-MANY_LINES = [
-    "tokenize",
-    "embed -o vectors.npy",
-    "embed --search gatto",
-    "inspect next --top 1",
-    "inspect score",
-    "generate -n 4",
-]
+CALLS = {
+    "tokenize": None,
+    "generate": WRITING,
+    "attend": STREAM,
+    "embed": STREAM,
+    "next": NEXT,
+    "score": EVERY,
+    "lens": NEXT,
+    "activations": STREAM,
+}
+WITH_LINES = {
+    "tokenize": None,
+    "embed -o vectors.npy": STREAM,
+    "embed --search gatto": STREAM,
+    "inspect next --top 1": NEXT,
+    "inspect score": EVERY,
+    "generate -n 4 --ignore-eos": FOUR_TOKENS,
+}
+CALLS_WITH_LINES = {"embed_many": STREAM, "generate_many": FOUR_TOKENS}
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model, and a file of one or more texts for it."""
+
+    model: str
+    floor: Floor
+    path: Path
+    texts: int
+    tokens: int  # in all
+
+    def command(self, words: str, work: Work | None) -> str:
+        try:
+            run = timed(*GPT, *shlex.split(words), "-m", self.model, "-i", self.path)
+        except Refused:
+            return "refused"
+        return self._cell(run.seconds, run, work)
+
+    def call(self, name: str, work: Work | None) -> str:
+        try:
+            run = script("calls", "seconds", self.model, name, self.path, NEW_TOKENS)
+        except Refused:
+            return "refused"
+        return self._cell(run.json, run, work)
+
+    def _cell(self, seconds: float, run: Timing, work: Work | None) -> str:
+        least = work and self.floor.seconds(work, self.texts, self.tokens / self.texts)
+        return cell(seconds, run) + (f" / {least / seconds:.0%}" if least else "")
+
+
+def cell(seconds: float, run: Timing) -> str:
+    return f"{seconds:.{2 if seconds >= 0.1 else 4}f} / {run.megabytes:,.0f}"
+
+
+def case(model: str, floor: Floor, texts: list[str]) -> Case:
+    path = Path(f"{model}-{len(texts)}-{len(texts[0])}.txt")
+    path.write_text("\n".join(texts), encoding="utf-8")
+    tokens = script("calls", "count", model, path, len(texts)).json
+    return Case(model, floor, path, len(texts), tokens)
 
 
 def table(*header: str) -> None:
     print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
 
 
-def row(name: str, cells: list[object]) -> None:
-    print(f"| `{name}` | {' | '.join(map(str, cells))} |", flush=True)
+def row(name: str, cells: Iterable[str]) -> None:
+    print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
 
 
-def main(corpus: Path) -> None:
-    text, long = corpus.read_text(encoding="utf-8"), {}
-    for model, tokens in MODELS.items():
-        count = json.loads(
-            timed(*GPT, "tokenize", "-m", model, "--count", "--json", text[:4000]).last_line
-        )["count"]
-        long[model] = text[: int(0.9 * 4000 * tokens / count)]
-    cases = [(model, each) for model in MODELS for each in (SHORT, long[model])]
-    header = [f"{model}, {size}" for model in MODELS for size in ("short", "long")]
-
+def texts(floors: dict[str, Floor], options: argparse.Namespace) -> None:
+    """A few tokens, and a context that is full once the new tokens are written."""
+    cases = [
+        case(model, floor, [text])
+        for model, floor in floors.items()
+        for long in [script("calls", "start", model, options.corpus, floor.context - NEW_TOKENS)]
+        for text in (SHORT, options.corpus.read_text(encoding="utf-8")[: long.json])
+    ]
+    header = [f"{each.model}, {each.tokens:,} tokens" for each in cases]
     table("Command", *header)
-    for command in WITH_TEXT:
-        row(
-            command,
-            [timed(*GPT, *command.split(), "-m", model, "--", each) for model, each in cases],
-        )
-    for command in [*WITHOUT, "inspect patch il_re_e il_re_a --target a"]:
-        words = [word.replace("_", " ") for word in command.split()]
-        row(
-            command.split(" il_")[0],
-            [cell for model in MODELS for cell in (timed(*GPT, *words, "-m", model), "")],
-        )
-
+    for words, work in WITH_TEXT.items():
+        row(words, (each.command(words, work) for each in cases))
     table("Python call", *header)
-    calls = [script("ours", "api", *case).json for case in cases]
-    for name in calls[0]:
-        row(name, [f"{1000 * each[name]:,.1f} ms" for each in calls])
+    for name, work in CALLS.items():
+        row(name, (each.call(name, work) for each in cases))
 
-    words = text.split()
-    starts = (i % (len(words) - 6) for i in range(100_000))
-    Path("lines.txt").write_text(
-        "\n".join(" ".join(words[i : i + 6]) for i in starts), encoding="utf-8"
-    )
-    table("100,000 lines of six words", "demo")
-    for command in MANY_LINES:
-        row(
-            f"{command} --lines",
-            [timed(*GPT, *command.split(), "-m", "demo", "--lines", "-i", "lines.txt")],
-        )
+
+def models(floors: dict[str, Floor], options: argparse.Namespace) -> None:
+    def measured(words: str, model: str) -> str:
+        try:
+            run = timed(*GPT, *shlex.split(words), "-m", model)
+        except Refused:
+            return "refused"
+        return cell(run.seconds, run)
+
+    table("Command", *floors)
+    for words in WITHOUT:
+        row(words, (measured(words, model) for model in floors))
+
+
+def lines(floors: dict[str, Floor], options: argparse.Namespace) -> None:
+    """One line of six words, and many."""
+    words = options.corpus.read_text(encoding="utf-8").split()
+    starts = (i % (len(words) - 6) for i in range(max(options.lines, 100_000)))
+    many = [" ".join(words[start : start + 6]) for start in starts]
+    cases = [
+        case(model, floor, many[:count])
+        for model, floor in floors.items()
+        for count in (1, len(many) if model == "demo" else options.lines)
+    ]
+    table("Lines", *(f"{each.model}, {each.texts:,}" for each in cases))
+    for command, work in WITH_LINES.items():
+        row(f"{command} --lines", (each.command(f"{command} --lines", work) for each in cases))
+    for name, work in CALLS_WITH_LINES.items():
+        row(name, (each.call(name, work) for each in cases))
+
+
+PARTS = {part.__name__: part for part in (texts, models, lines)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=lambda name: Path(name).resolve())
+    parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}")
+    parser.add_argument("--models", nargs="+", default=["demo", "gpt2", "smollm2"])
+    parser.add_argument("--lines", type=int, default=100_000, help="for each model but the demo")
+    options = parser.parse_args()
+    limits = script("ours", "limits").json
+    print(f"Limits: {limits['gflops']:.0f} GFLOP/s and {limits['bandwidth']:.0f} GB/s.")
+    floors = {
+        model: Floor(**limits, **script("calls", "sizes", model).json) for model in options.models
+    }
+    for model, floor in floors.items():
+        print(f"{model}: {floor.bytes_each * (floor.blocks + floor.output) / 1e6:,.0f} MB.")
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for name in options.parts or PARTS:
+            PARTS[name](floors, options)
 
 
 if __name__ == "__main__":
-    source = Path(sys.argv[1]).resolve()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        main(source)
+    main()
