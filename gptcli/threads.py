@@ -83,6 +83,16 @@ def team(at_most: int | None = None, *, small: bool = False) -> Iterator[Team]:
         yield Team(size, pool if size > 1 else None)
 
 
+def each(
+    work: Callable[[Job], Outcome], jobs: Sequence[Job], *, in_parallel: bool
+) -> list[Outcome]:
+    """The outcomes in order. Inside a team there is no core to spare, so the jobs take turns."""
+    if not in_parallel or in_team.get():
+        return list(map(work, jobs))
+    with team(at_most=len(jobs)) as workers:
+        return list(workers.map(work, jobs))
+
+
 def one_blas_thread() -> AbstractContextManager[object]:
     limit: AbstractContextManager[object] = _blas().limit(limits=1)
     return limit

@@ -11,17 +11,13 @@ from gptcli.analysis.lens import stream_names
 from gptcli.checkpoint.loading import Model
 from gptcli.checkpoint.pooling import Pooling, read_pooling
 from gptcli.errors import UsageError, check_index, note
-from gptcli.fusion import compiled
 from gptcli.generation.sampling import largest
 from gptcli.model.arrays import Array
-from gptcli.model.batching import by_length, pad_left
+from gptcli.model.bulk import vector_for_each
 from gptcli.model.matmul import widened
-from gptcli.model.transformer import final_norm, forward
-from gptcli.model.tuning import is_long_job
+from gptcli.model.transformer import final_norm
 from gptcli.text.tokens import excerpt
-from gptcli.threads import team
 
-_BATCH_TOKENS = 512
 _TEXTS_AT_ONCE = 2048  # sorted by length together
 MOST_COMPARED = 2000
 
@@ -87,30 +83,24 @@ def _vectors(
     model: Model, texts: list[str], depth: int, pooling: Pooling, word: str | None
 ) -> Array:
     rows = model.read_many([text.lower() for text in texts] if pooling.lower_case else texts)
-    places = [model.read(text).find(word) for text in texts] if word is not None else None
+    places = [each.find(word) for each in model.read_each(texts)] if word is not None else None
     if pooling.trained_length and max(map(len, rows)) > pooling.trained_length:
         note(
             f"Some text is longer than the {pooling.trained_length} tokens that this model was "
             "tuned on. All of it is read; sentence-transformers would cut it there."
         )
 
-    def run(group: list[int]) -> dict[int, Array]:
-        ids, padding = pad_left([rows[index] for index in group])
-        stream = forward(model.transformer, ids, padding=padding, depth=depth)
+    def pooled(group: list[int], streams: Array) -> Iterator[Array]:
         if depth == model.config.layers:
-            stream = final_norm(model.transformer, stream)
-        own = {index: x[-len(rows[index]) :] for index, x in zip(group, stream, strict=True)}
-        if places:
-            return {index: x[places[index]].mean(axis=0) for index, x in own.items()}
-        return {
-            i: np.concatenate([_POOL[mode](x) for mode in pooling.modes]) for i, x in own.items()
-        }
+            streams = final_norm(model.transformer, streams)
+        for index, padded in zip(group, streams, strict=True):
+            x = padded[-len(rows[index]) :]
+            if places:
+                yield x[places[index]].mean(axis=0)
+            else:
+                yield np.concatenate([_POOL[mode](x) for mode in pooling.modes])
 
-    batches = list(by_length(rows, _BATCH_TOKENS))
-    is_long = is_long_job(model.config, sum(map(len, rows)), len(rows))
-    with compiled(is_long), team(at_most=max(len(batches) // 2, 1)) as workers:
-        vectors = {index: x for batch in workers.map(run, batches) for index, x in batch.items()}
-    return np.array([vectors[index] for index in range(len(texts))], np.float32)
+    return vector_for_each(model.transformer, rows, pooled, depth)
 
 
 def token_rows(model: Model, text: str) -> Embeddings:

@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from gptcli.checkpoint.loading import Model
-from gptcli.fusion import compiled
 from gptcli.generation.sampling import Sampling, largest
 from gptcli.model.arrays import Array
-from gptcli.model.batching import by_length, pad_left
-from gptcli.model.transformer import forward
-from gptcli.model.tuning import MANY_TEXTS
+from gptcli.model.bulk import vector_for_each
 from gptcli.text.tokens import Tokens
 
 UNFILTERED = Sampling(temperature=1.0, top_k=0)
-_TEXTS_AT_ONCE = 64
+_TEXTS_AT_ONCE = 1024  # sorted by length together
+_LOGIT_ROWS = 128  # a large vocabulary makes each row of logits 200 KB or more
 
 
 @dataclass(frozen=True)
@@ -57,19 +56,19 @@ def predict(
 ) -> Iterator[Prediction]:
     model.require_decoder()
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        batch = [model.read(text) for text in texts[start : start + _TEXTS_AT_ONCE]]
-        streams = np.empty((len(batch), model.config.width), np.float32)
-        with compiled(len(texts) >= MANY_TEXTS):
-            for group in by_length([tokens.ids for tokens in batch], 1024):
-                ids, padding = pad_left([batch[index].ids for index in group])
-                streams[group] = forward(model.transformer, ids, padding=padding)[:, -1]
-        for tokens, logits in zip(batch, model.logits(streams), strict=True):
+        batch = model.read_each(texts[start : start + _TEXTS_AT_ONCE])
+        rows = [tokens.ids for tokens in batch]
+        streams = vector_for_each(model.transformer, rows, lambda _, x: x[:, -1].copy())
+        parts = np.split(streams, range(_LOGIT_ROWS, len(batch), _LOGIT_ROWS))
+        for tokens, logits in zip(
+            batch, chain.from_iterable(map(model.logits, parts)), strict=True
+        ):
             yield Prediction(tokens, [odds(model, logits, tokens.ids, s, top) for s in samplings])
 
 
 def odds(model: Model, logits: Array, seen: Sequence[int], sampling: Sampling, top: int) -> Odds:
     """The table for logits that are already known: no forward pass."""
-    ranking = replace(UNFILTERED, repeat_penalty=sampling.repeat_penalty)
+    ranking = Sampling(1.0, top_k=0, repeat_penalty=sampling.repeat_penalty)
     unfiltered = replace(ranking, temperature=sampling.temperature or 1.0)
     found = {each: each.distribution(logits, seen) for each in {ranking, unfiltered, sampling}}
     before, after = found[unfiltered], found[sampling]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -32,7 +33,7 @@ class Score:
     losses: Array  # in nats, for each token after the first
     window: int
 
-    @property
+    @cached_property
     def loss(self) -> float:
         return float(self.losses.mean(dtype=np.float64))
 
@@ -77,7 +78,7 @@ def score(
     model.require_decoder()
     if (window := window or model.config.context) > model.config.context:
         raise UsageError(f"--window must be between 1 and the context, {model.config.context:,}.")
-    split = [model.tokenizer.split(text) for text in texts]
+    split = model.tokenizer.split_many(texts)
     for index, tokens in enumerate(split):
         if len(tokens) == 1 and lone and (start := model.tokenizer.start_id) is not None:
             ids = [start, *tokens.ids]

@@ -1,8 +1,8 @@
 """Opening a model: its tokenizer, its config and its weights."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from gptcli.model.residency import resident
 from gptcli.model.transformer import Transformer, unembed
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.text.tokens import Tokens, excerpt
+
+Encoded = TypeVar("Encoded", Tokens, list[int])
 
 _CHARACTERS_A_TOKEN = 100  # a text longer than this times the context is refused unread
 
@@ -43,15 +45,22 @@ class Model:
 
     def read(self, text: str) -> Tokens:
         """The tokens of a text that the model is to see all at once."""
-        self.read_many([text])
-        return self.tokenizer.split(text)
+        return self.read_each([text])[0]
+
+    def read_each(self, texts: Sequence[str]) -> list[Tokens]:
+        return self._fitting(texts, self.tokenizer.split_many)
 
     def read_many(self, texts: Sequence[str]) -> list[list[int]]:
-        """The same for many texts, as ids alone."""
+        """The same as ids alone, which is faster."""
+        return self._fitting(texts, self.tokenizer.encode_many)
+
+    def _fitting(
+        self, texts: Sequence[str], encode: Callable[[Sequence[str]], list[Encoded]]
+    ) -> list[Encoded]:
         for text in texts:
             if len(text) > _CHARACTERS_A_TOKEN * self.config.context:
                 raise self._too_long(text, f"{len(text):,} characters")
-        rows = self.tokenizer.encode_many(texts)
+        rows = encode(texts)
         for text, ids in zip(texts, rows, strict=True):
             if not (text and ids):
                 raise UsageError(NEEDS_TEXT)

@@ -66,7 +66,9 @@ class Window:
 
 
 class Decoder:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, room: int = _ROOM) -> None:
+        """`room` is the most tokens that will be added to a text, if that is known."""
+        self._room = min(room, _ROOM, model.config.context)
         self._model, self._is_large = model, _is_large(model)
         self._stretches = 2 * thread_count()  # later ones cost more, so one each would be unfair
         self._batch: list[Window] = []  # the rows of the cache below, in order
@@ -97,7 +99,7 @@ class Decoder:
         for window in windows:
             alike.setdefault(tuple(window.ids), []).append(window)
         texts, streams = list(alike), {}
-        for group in by_length(texts, _PREFILL_TOKENS):
+        for group in by_length(texts, _PREFILL_TOKENS, waste=32 if self._is_large else 200):
             ids, padding = pad_left([texts[index] for index in group])
             cache = Cache(self._model.config, *ids.shape)
             for row, stream in enumerate(self._run(ids, cache, padding)):
@@ -117,8 +119,7 @@ class Decoder:
             or cache.length + ids.shape[1] > cache.capacity
         ):
             rows = [(w.cache, w.row, w.cached) for w in windows if w.cache]
-            room = ids.shape[1] + min(_ROOM, self._model.config.context)
-            cache, self._padding = gather(rows, room)
+            cache, self._padding = gather(rows, ids.shape[1] + self._room)
             self._cache, self._batch, self._steps = cache, windows, 0
         self._steps = self._steps + 1 if ids.shape[1] == 1 else 0
         transformer = self._model.transformer

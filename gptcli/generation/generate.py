@@ -18,7 +18,7 @@ from gptcli.model.cache import cache_bytes
 from gptcli.text.stream import TextStream
 
 FinishReason = Literal["length", "eos", "stop"]
-_LARGEST_BATCH = 64
+_LARGEST_BATCH = 128
 _CACHE_BUDGET = 2**29
 
 
@@ -102,7 +102,7 @@ def generate(
 
 
 def _write(model: Model, drafts: list["_Draft"]) -> Iterator[Piece | Sample]:
-    decoder, going, delivered = Decoder(model), drafts, 0
+    decoder, going, delivered = Decoder(model, drafts[0].settings.max_tokens), drafts, 0
     while going:
         started = time.perf_counter()
         logits = decoder.logits([draft.window for draft in going])

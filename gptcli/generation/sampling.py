@@ -26,8 +26,8 @@ class Distribution:
         return chances
 
     def draw(self, random: "np.random.Generator") -> int:
-        edges = np.cumsum(self.probabilities)
-        return int(self.ids[np.searchsorted(edges, random.random() * edges[-1], side="right")])
+        edges = self.probabilities.cumsum()
+        return int(self.ids[edges.searchsorted(random.random() * edges[-1], side="right")])
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Sampling:
 
         kept = {}
         if 0 < self.top_k < len(logits):  # temperature keeps the order, so this can come first
-            ids = np.flatnonzero(logits >= np.partition(logits, -self.top_k)[-self.top_k])
+            ids = _among_largest(logits, self.top_k)
             kept["top-k"] = len(ids)
         else:
             ids = np.arange(len(logits))
@@ -83,8 +83,10 @@ class Sampling:
 
 def largest(values: Array, count: int) -> Ids:
     """The indices of the largest values, largest first; ties go to the lower index."""
-    if count < len(values):
-        contenders = np.flatnonzero(values >= np.partition(values, -count)[-count])
-    else:
-        contenders = np.arange(len(values))
-    return contenders[np.argsort(-values[contenders], kind="stable")][:count]
+    contenders = _among_largest(values, count) if count < len(values) else np.arange(len(values))
+    return contenders[(-values[contenders]).argsort(kind="stable")][:count]
+
+
+def _among_largest(values: Array, count: int) -> Ids:
+    """In the order of their indices, and with any that tie for the last place."""
+    return (values >= np.partition(values, -count)[-count]).nonzero()[0]

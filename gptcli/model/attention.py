@@ -11,10 +11,12 @@ from gptcli.fusion import fused
 from gptcli.model.arrays import Array, Mask
 from gptcli.model.ops import softmax
 from gptcli.model.tape import Backward, Gradients, differentiable, is_recording
+from gptcli.threads import each
 
 # Queries are handled this many at a time. That skips most masked scores, keeps the work in
 # the processor's cache, and makes memory grow with the text's length and not with its square.
 _TILE = 64
+_MANY_SCORES = 60_000_000  # enough to repay sharing the tiles among the cores
 _HIDDEN = -1e30  # a score that the softmax turns into 0; -inf would make NaN of a padding row
 
 
@@ -63,9 +65,9 @@ def attend(
 
     z = np.empty_like(q, order="C")
     query, key, value, mixed = by_head(q), by_head(k), by_head(v), by_head(z)
-    tiles = []
     step = queries if tap else _TILE
-    for start in range(0, queries, step):
+
+    def tile(start: int) -> tuple[slice, slice, Array] | None:
         rows = slice(start, stop := min(start + step, queries))
         seen = slice(keys - queries + stop if causal else keys)  # the keys that these may see
 
@@ -78,13 +80,14 @@ def attend(
         else:
             pattern = _pattern(scores, scale, *masks)
         np.matmul(pattern, value[..., seen, :], out=mixed[..., rows, :])
-        if is_recording():
-            tiles.append((rows, seen, pattern))
+        return (rows, seen, pattern) if is_recording() else None
+
+    tiles = each(tile, range(0, queries, step), in_parallel=heads * queries * keys > _MANY_SCORES)
 
     def backward(dz: Array) -> Gradients:
         dq, dmixed = np.empty_like(z), by_head(dz)
         dk = dv = None
-        for rows, seen, pattern in reversed(tiles):  # the last tile sees every key
+        for rows, seen, pattern in filter(None, reversed(tiles)):  # the last tile sees every key
             dpattern = dmixed[..., rows, :] @ value[..., seen, :].mT
             dscores = _through_softmax(dpattern, pattern, scale)
             np.matmul(dscores, key[..., seen, :], out=by_head(dq)[..., rows, :])

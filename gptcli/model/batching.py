@@ -6,17 +6,20 @@ import numpy as np
 
 from gptcli.model.arrays import Ids, Mask
 
-_SMALL_WASTE = 200  # filler tokens; another batch would cost about as much
 
+def by_length(
+    rows: Sequence[Sequence[int] | Ids], tokens: int, waste: int = 200
+) -> Iterator[list[int]]:
+    """Indices of rows, in groups of similar length that hold about `tokens` once padded.
 
-def by_length(rows: Sequence[Sequence[int] | Ids], tokens: int) -> Iterator[list[int]]:
-    """Indices of rows, in groups of similar length that hold about `tokens` once padded."""
+    `waste` is the number of filler tokens that cost about as much as another batch would.
+    """
     group: list[int] = []
     real = 0
     for index in sorted(range(len(rows)), key=lambda index: len(rows[index])):
         length = len(rows[index])
         filler = len(group) * length - real
-        if group and (real + filler + length > tokens or filler > max(real / 6, _SMALL_WASTE)):
+        if group and (real + filler + length > tokens or filler > max(real / 6, waste)):
             yield group
             group, real = [], 0
         group.append(index)

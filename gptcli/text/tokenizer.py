@@ -94,8 +94,14 @@ class Tokenizer:
 
     def split(self, text: str) -> Tokens:
         """Ids with their labels and their places in the text."""
+        return self.split_many([text])[0]
+
+    def split_many(self, texts: Sequence[str]) -> list[Tokens]:
         with self._reading(special=self.allow_special):
-            encoding = self.backend.encode(text)
+            encodings = self.backend.encode_batch(texts)
+        return list(map(self._tokens, texts, encodings))
+
+    def _tokens(self, text: str, encoding: tokenizers.Encoding) -> Tokens:
         self._check(text, ids := encoding.ids)
         start = self._start(ids)
         own = zip(encoding.offsets, encoding.sequence_ids, strict=True)
