@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import DECODERS, SHAPES, saved_model, small_text, texts
+from helpers import CORPUS, DECODERS, SHAPES, saved_model, small_text, texts
 from hypothesis import given, strategies
 from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
 
 import gptcli
+from gptcli.analysis import prediction
 from gptcli.analysis.attention import attention
 from gptcli.analysis.edits import parse_sum
 from gptcli.checkpoint.loading import as_batch, load_model
@@ -69,6 +70,17 @@ def test_next_score_lens_and_trace_agree(gpt):
     assert gpt("inspect", "trace", TEXT, "--json").json["stages"][-2]["values"][0] == pytest.approx(
         best["logit"], rel=1e-4
     )
+
+
+def test_many_lines_are_predicted_in_order_as_each_alone(demo, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setattr(prediction, "_TEXTS_AT_ONCE", 256)
+    words = CORPUS.read_text(encoding="utf-8").split()
+    lines = [" ".join(words[i : i + 1 + i * 7 % 12]) for i in range(300)]
+    for line, result in zip(lines, prediction.predict(demo, lines, top=1), strict=True):
+        ids = as_batch(demo.tokenizer.encode(line))
+        logits = demo.logits(forward(demo.transformer, ids)[0, -1])
+        assert result.candidates[0].logit == pytest.approx(logits.max(), abs=1e-3)
 
 
 def test_what_each_filter_removed_adds_up(gpt):

@@ -97,6 +97,15 @@ def test_a_batched_sample_equals_the_single_one(demo, texts, seed, stop):
         assert sample.text == "".join(piece.text for piece in pieces)
 
 
+@pytest.mark.parametrize("count", [1, 2, 4, 5, 6, 7, 70])
+def test_a_cache_sized_for_few_tokens_gives_the_start_of_a_longer_text(gpt, count):
+    def ids(count):
+        flags = ["-n", count, "--temperature", 0, "--ignore-eos", "--json"]
+        return gpt("generate", "il gatto", *flags).json["ids"]
+
+    assert ids(count) == ids(90)[:count]
+
+
 def test_stop_texts_may_span_tokens(gpt):
     flags = ["generate", "il gatto", "--temperature", 0, "-n", 20]
     whole = gpt(*flags, "--json").json

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import DECODERS, SHAPES, random_model
 
-from gptcli.model import ops
+from gptcli.model import attention, ops
 from gptcli.model.scoring import loss_and_gradients
 from gptcli.model.tape import recording
 from gptcli.model.taps import ablate, activation_names, capture, chain, steer
@@ -33,6 +33,17 @@ def check_against_finite_differences(weights, loss, gradients):
 def test_every_weight_of_every_decoder(shape):
     model = random_model(SHAPES[shape], np.float64)
     run = partial(loss_and_gradients, model, ROWS, 0.1)
+    check_against_finite_differences(model.weights, lambda: run()[0], run()[1])
+
+
+def test_attention_tiles_shared_among_threads(monkeypatch):
+    model = random_model(SHAPES["llama3"], np.float64)
+    run = partial(loss_and_gradients, model, ROWS, 0.1)
+    alone = run()[0]
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setattr(attention, "_MANY_SCORES", 0)
+    monkeypatch.setattr(attention, "_TILE", 16)
+    assert run()[0] == pytest.approx(alone)
     check_against_finite_differences(model.weights, lambda: run()[0], run()[1])
 
 

@@ -116,6 +116,6 @@ def context_use(model: Model, whole: Score) -> ContextUse:
 
 def _losses(model: Model, rows: list[Ids]) -> list[Array]:
     tokens = sum(map(len, rows))
-    transformer = (model.resident() if tokens > 256 else model).transformer
+    transformer = (model.resident() if tokens > 256 and len(rows) > 1 else model).transformer
     with team(at_most=max(min(len(rows), tokens // 2048), 1)) as workers:
         return losses(transformer, rows, workers)

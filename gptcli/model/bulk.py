@@ -20,7 +20,7 @@ def vector_for_each(
     reduce: Callable[[list[int], Array], Iterable[Array]],
     depth: int | None = None,
 ) -> Array:
-    """[rows, ...]. `reduce` gets a batch's indices in `rows` and its streams, which end together."""
+    """[rows, ...]. `reduce` gets a batch's indices in `rows`, and its left-padded streams."""
 
     def run(group: list[int]) -> dict[int, Array]:
         ids, padding = pad_left([rows[index] for index in group])

@@ -112,6 +112,8 @@ class Optimizer:
         work = {
             n: w.size * (8 if n in self._by_muon else 1) + 5000 for n, w in self._weights.items()
         }
+        if not self._by_muon and sum(work.values()) < 2_000_000:
+            parts = 1  # threads would spend longer passing Python's lock than working
         groups: list[list[str]] = [[] for _ in range(parts)]
         loads = [0] * parts
         for name in sorted(work, key=lambda name: -work[name]):
