@@ -38,10 +38,12 @@ compatibility: .venv/installed-dev
 	$(BIN)/uv pip install -q --python .venv-compatibility --resolution $(RESOLUTION) -e '.[test]'
 	.venv-compatibility/bin/pytest -q -n auto
 
+# MANY lines go through each pretrained model. MANY=100000 takes about six hours on two cores.
+MANY ?= 1000
 bench: .venv-peers/installed
 	for model in gpt2 smollm2 minilm; do $(PEERS)/gpt inspect -m $$model >/dev/null; done
 	$(PEERS)/python benchmarks/run.py $(CORPUS) $(PARTS)
-	$(if $(PARTS),,$(PEERS)/python benchmarks/wide.py $(CORPUS))
+	$(if $(PARTS),,$(PEERS)/python benchmarks/wide.py $(CORPUS) --lines $(MANY))
 
 docs: install
 	$(BIN)/python docs/make_reference.py

@@ -25,6 +25,7 @@ def sizes(name: str) -> dict[str, int]:
         "attention": 4 * config.layers * config.heads * config.head_width,
         "cache": cache_bytes(config, 1),
         "context": config.context,
+        "causal": config.causal,
     }
 
 

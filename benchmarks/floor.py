@@ -1,7 +1,10 @@
 """The least time that a job could take here: its arithmetic or its reading, whichever is slower."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
+
+from measure import script
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,30 @@ class Floor:
     attention: int  # operations for one token to attend to one other, in all layers
     cache: int  # bytes for a token
     context: int
+    causal: bool
 
     def seconds(self, work: Work, texts: int, length: float) -> float:
         logits = {"none": 0, "last": 1, "all": length}[work.logits]
-        reading = self._pass(texts, length, length / 2, logits)
-        return work.passes * reading + work.new_tokens * self._pass(texts, 1, length, 1)
+        reading = self._pass(texts, length, length / 2 if self.causal else length, logits)
+        return work.passes * reading + work.new_tokens * self.step(
+            texts, length + work.new_tokens / 2
+        )
+
+    def step(self, texts: int, seen: float) -> float:
+        """One new token for each text."""
+        return self._pass(texts, 1, seen, 1)
 
     def _pass(self, texts: int, tokens: float, seen: float, logits: float) -> float:
         each = tokens * (2 * self.blocks + self.attention * seen) + 2 * self.output * logits
         read = self.bytes_each * (self.blocks + self.output * bool(logits))
         read += texts * seen * self.cache
         return max(texts * each / self.gflops, read / self.bandwidth) / 1e9
+
+
+@cache
+def limits() -> dict[str, float]:
+    return script("ours", "limits").json
+
+
+def floor_of(model: object) -> Floor:
+    return Floor(**limits(), **script("calls", "sizes", model).json)

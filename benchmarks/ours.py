@@ -35,7 +35,8 @@ def limits() -> dict[str, float]:
 def steps(corpus: str, settings: str) -> dict[str, float]:
     """Tokens a second at the median step, which is how the peer is timed too."""
     parsed = parse_settings(json.loads(settings) | {"corpus": corpus})
-    ends = [time.perf_counter() for event in train(parsed) if isinstance(event, Progress)]
+    events = train(parsed, Path("steps"), overwrite=True)
+    ends = [time.perf_counter() for event in events if isinstance(event, Progress)]
     return {"rate": parsed.batch * parsed.context / statistics.median(np.diff(ends))}
 
 

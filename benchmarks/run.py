@@ -8,21 +8,30 @@ import contextlib
 import json
 import random
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import floor
+from floor import Work, floor_of
 from measure import GPT, Timing, in_turns, script, timed
 
 CLEAN = "When John and Mary went to the old shops, John gave the bag to"
 SHORT = "sono andato a pesca"
 
 
-def row(work: str, ours: object, peer: object = "", ratio: float | None = None) -> None:
-    print(f"| {work} | {ours} | {peer} | {'' if ratio is None else f'{ratio:.2f}×'} |", flush=True)
+def row(work: str, ours: object, peer: object = "", ratio: float = 0, limit: str = "") -> None:
+    print(
+        f"| {work} | {ours} | {peer} | {f'{ratio:.2f}×' if ratio else ''} | {limit} |", flush=True
+    )
 
 
-def rates(work: str, ours: float, peer: float, who: str, unit: str = "tokens/s") -> None:
-    row(work, f"{ours:,.0f} {unit}", f"{who} {peer:,.0f}", ours / peer)
+def rates(
+    work: str, ours: float, peer: float, who: str, most: float, unit: str = "tokens/s"
+) -> None:
+    """`most` is the rate that the machine's limits allow."""
+    limit = f"{most:,.0f}: gpt {ours / most:.0%}, peer {peer / most:.0%}"
+    row(work, f"{ours:,.0f} {unit}", f"{who} {peer:,.0f}", ours / peer, limit)
 
 
 def train(*flags: object) -> Timing:
@@ -44,7 +53,7 @@ def precisions() -> list[str]:
 
 
 def limits(corpus: Path) -> None:
-    best = script("ours", "limits").json
+    best = floor.limits()
     row("The machine's limits", f"{best['gflops']:.0f} GFLOP/s, {best['bandwidth']:.0f} GB/s")
 
 
@@ -63,9 +72,17 @@ def steps(corpus: Path) -> None:
         peer = ["torch_training", corpus, *flags, "--bias", *([] if tokens else ["--compile"])]
         jobs = [peer if kind == "float32" else [*peer, f"--{kind}"] for kind in precisions()]
         ours, *peers = in_turns(["ours", "steps", corpus, settings], *jobs)
+        rows, length = shape["batch"], shape["context"]
+        least = floor_of("steps").seconds(Work(passes=3, logits="all"), rows, length)
         for kind, each in zip(precisions(), peers, strict=True):
             work = f"Training step, {shape['layers']}×{shape['width']}"
-            rates(work, ours["rate"], each["tokens_per_second"], f"PyTorch {kind}")
+            rates(
+                work,
+                ours["rate"],
+                each["tokens_per_second"],
+                f"PyTorch {kind}",
+                rows * length / least,
+            )
 
 
 def first_answer(corpus: Path) -> None:
@@ -89,6 +106,13 @@ def decoding(corpus: Path) -> None:
         ),
         *(["peers", "transformers_speeds", kind] for kind in precisions()),
     )
+    stored = floor_of("smollm2")
+    most = {
+        "decode": 1 / stored.step(1, 8 + 64),
+        "samples": 8 * 32 / stored.seconds(Work(new_tokens=31), 8, 8),
+        "prefill": 512 / stored.seconds(Work(), 1, 512),
+    }
+    most_rounded = {"decode": 1 / replace(stored, bytes_each=1).step(1, 8 + 64)}
     for work, key, ours, peer, who in (
         ("Decode 128 tokens, SmolLM2", "decode", exact, llama, "llama.cpp"),
         ("The same, int8", "decode", rounded, llama_q8, "llama.cpp Q8_0"),
@@ -97,7 +121,7 @@ def decoding(corpus: Path) -> None:
         *(("The same", "prefill", exact, each, "transformers bfloat16") for each in torch_16),
         ("The same", "prefill", exact, llama, "llama.cpp"),
     ):
-        rates(work, ours[key], peer[key], who)
+        rates(work, ours[key], peer[key], who, (most_rounded if ours is rounded else most)[key])
 
 
 def tokenizing(corpus: Path) -> None:
@@ -132,7 +156,9 @@ def embedding(corpus: Path) -> None:
     lines = [line[:200] for line in corpus.read_text(encoding="utf-8").splitlines() if line.strip()]
     Path("lines.txt").write_text("\n".join(lines[:3000]), encoding="utf-8")
     ours, peer = (script(who, "embed_lines", "lines.txt").json for who in ("ours", "peers"))
-    rates("Embed 3,000 lines, MiniLM", ours, peer, "sentence-transformers", "lines/s")
+    length = script("calls", "count", "minilm", "lines.txt", 3000).json / 3000
+    most = 3000 / floor_of("minilm").seconds(Work(logits="none"), 3000, length)
+    rates("Embed 3,000 lines, MiniLM", ours, peer, "sentence-transformers", most, "lines/s")
 
 
 def experiments(corpus: Path) -> None:
@@ -167,7 +193,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}")
     options = parser.parse_args()
     corpus = options.corpus.resolve()
-    print("| Work | gpt | Peer | Ratio |\n|---|---|---|---|")
+    print("| Work | gpt | Peer | Ratio | The machine's limit |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for name in options.parts or PARTS:
             PARTS[name](corpus)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from floor import Floor, Work
+from floor import Floor, Work, floor_of, limits
 from measure import GPT, Refused, Timing, script, timed
 
 SHORT = "il gatto mangia il"
@@ -172,13 +172,10 @@ def main() -> None:
     parser.add_argument("corpus", type=lambda name: Path(name).resolve())
     parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}")
     parser.add_argument("--models", nargs="+", default=["demo", "gpt2", "smollm2"])
-    parser.add_argument("--lines", type=int, default=100_000, help="for each model but the demo")
+    parser.add_argument("--lines", type=int, default=1000, help="for each model but the demo")
     options = parser.parse_args()
-    limits = script("ours", "limits").json
-    print(f"Limits: {limits['gflops']:.0f} GFLOP/s and {limits['bandwidth']:.0f} GB/s.")
-    floors = {
-        model: Floor(**limits, **script("calls", "sizes", model).json) for model in options.models
-    }
+    print("Limits: {gflops:.0f} GFLOP/s and {bandwidth:.0f} GB/s.".format(**limits()))
+    floors = {model: floor_of(model) for model in options.models}
     for model, floor in floors.items():
         print(f"{model}: {floor.bytes_each * (floor.blocks + floor.output) / 1e6:,.0f} MB.")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

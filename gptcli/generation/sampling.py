@@ -89,4 +89,5 @@ def largest(values: Array, count: int) -> Ids:
 
 def _among_largest(values: Array, count: int) -> Ids:
     """In the order of their indices, and with any that tie for the last place."""
-    return (values >= np.partition(values, -count)[-count]).nonzero()[0]
+    ids: Ids = (values >= np.partition(values, -count)[-count]).nonzero()[0]
+    return ids
