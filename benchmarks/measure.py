@@ -72,7 +72,7 @@ def _once(command: list[str]) -> Timing:
         if status:
             errors.seek(0)
             said = errors.read().decode()[-2000:]
-            refused = os.waitstatus_to_exitcode(status) == 1 and "\nError: " in f"\n{said}"
+            refused = "\nError: " in f"\n{said}" and "--help`" not in said  # that one is a typo
             print(f"{' '.join(command)[:300]}:\n{said}", file=sys.stderr)
             raise Refused if refused else SystemExit(1)
         out.seek(max(out.tell() - 10_000, 0))
