@@ -102,11 +102,15 @@ def cell(seconds: float, run: Timing) -> str:
     return f"{seconds:.{2 if seconds >= 0.1 else 4}f} / {run.megabytes:,.0f}"
 
 
-def case(model: str, floor: Floor, texts: list[str]) -> Case:
-    path = Path(f"{model}-{len(texts)}-{len(texts[0])}.txt")
-    path.write_text("\n".join(texts), encoding="utf-8")
-    tokens = script("calls", "count", model, path, len(texts)).json
-    return Case(model, floor, path, len(texts), tokens)
+def case(model: str, floor: Floor, texts: Iterable[str]) -> Case:
+    """The texts are never held all at once: a child's peak memory starts at this process's."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=".", delete=False) as file:
+        count = 0
+        for text in texts:
+            file.write(f"\n{text}" if count else text)
+            count += 1
+    tokens = script("calls", "count", model, file.name, count).json
+    return Case(model, floor, Path(file.name), count, tokens)
 
 
 def table(*header: str) -> None:
@@ -150,12 +154,15 @@ def models(floors: dict[str, Floor], options: argparse.Namespace) -> None:
 def lines(floors: dict[str, Floor], options: argparse.Namespace) -> None:
     """One line of six words, and many."""
     words = options.corpus.read_text(encoding="utf-8").split()
-    starts = (i % (len(words) - 6) for i in range(max(options.lines, 100_000)))
-    many = [" ".join(words[start : start + 6]) for start in starts]
+
+    def line(number: int) -> str:
+        start = number % (len(words) - 6)
+        return " ".join(words[start : start + 6])
+
     cases = [
-        case(model, floor, many[:count])
+        case(model, floor, map(line, range(count)))
         for model, floor in floors.items()
-        for count in (1, len(many) if model == "demo" else options.lines)
+        for count in (1, 100_000 if model == "demo" else options.lines)
     ]
     table("Lines", *(f"{each.model}, {each.texts:,}" for each in cases))
     for command, work in WITH_LINES.items():
@@ -178,6 +185,7 @@ def main() -> None:
     floors = {model: floor_of(model) for model in options.models}
     for model, floor in floors.items():
         print(f"{model}: {floor.bytes_each * (floor.blocks + floor.output) / 1e6:,.0f} MB.")
+        timed(*GPT, "generate", "-m", model, "-n", 8, "--samples", 2)  # read files, compile kernels
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for name in options.parts or PARTS:
             PARTS[name](floors, options)

@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
 
 import gptcli
+from gptcli import limits
 from gptcli.analysis import prediction
 from gptcli.analysis.attention import attention
 from gptcli.analysis.edits import parse_sum
@@ -81,6 +83,13 @@ def test_many_lines_are_predicted_in_order_as_each_alone(demo, monkeypatch):
         ids = as_batch(demo.tokenizer.encode(line))
         logits = demo.logits(forward(demo.transformer, ids)[0, -1])
         assert result.candidates[0].logit == pytest.approx(logits.max(), abs=1e-3)
+
+
+@pytest.mark.parametrize("command", [["attend"], ["inspect", "trace"]])
+def test_attention_that_would_not_fit_in_memory_is_refused(gpt, monkeypatch, command):
+    model = saved_model("m", replace(SHAPES["default"], context=10_000))
+    monkeypatch.setattr(limits, "memory_limit", lambda: 200_000_000)
+    gpt(*command, "-m", model, "il gatto " * 2000).refused(1, "One layer's attention", "200.0 MB")
 
 
 def test_what_each_filter_removed_adds_up(gpt):

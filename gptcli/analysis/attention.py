@@ -10,6 +10,7 @@ from gptcli.checkpoint.loading import Model, as_batch
 from gptcli.errors import GptError, UsageError, check_index
 from gptcli.limits import require_memory
 from gptcli.model.arrays import Array, Ids
+from gptcli.model.config import Config
 from gptcli.model.transformer import forward
 
 MOST_VALUES = 200_000_000  # in the full matrices of the heads that are kept
@@ -59,11 +60,9 @@ def attention(
     if each_head and (values := len(layers) * len(heads) * side**2) > MOST_VALUES:
         raise GptError(
             f"These heads' matrices hold {values:,} numbers, and the limit is {MOST_VALUES:,}. "
-            "Choose some with --layer or --head."
+            "Choose fewer with --layer or --head, or shorten the text."
         )
-    require_memory(
-        6 * config.heads * len(tokens) ** 2, "One layer's attention", "Shorten the text."
-    )
+    require_pattern_fits(config, len(tokens))
     kept = np.empty((len(layers), len(heads), side, side), np.float32) if each_head else None
     total, to_first = np.zeros((size, size), np.float32), np.zeros(len(labels))
 
@@ -95,6 +94,11 @@ def attention(
         sink_share,
         no_sink,
     )
+
+
+def require_pattern_fits(config: Config, tokens: int) -> None:
+    """A tap on a layer's pattern sees all of it at once, for every head."""
+    require_memory(6 * config.heads * tokens**2, "One layer's attention", "Shorten the text.")
 
 
 def merged(pattern: Array, starts: Ids) -> Array:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
+from gptcli.analysis.attention import require_pattern_fits
 from gptcli.checkpoint.loading import Model, as_batch
 from gptcli.errors import check_index
 from gptcli.generation.sampling import largest
@@ -36,6 +37,7 @@ def trace(model: Model, text: str, layer: int = 0, position: int | None = None) 
     check_index("layer", layer, config.layers)
     count = len(tokens)
     position = check_index("position", count - 1 if position is None else position, count)
+    require_pattern_fits(config, count)
     stages = [Stage("ids", [count], list(tokens.ids[:_SAMPLE]))]
 
     def record(name: str, activation: Array) -> Array:

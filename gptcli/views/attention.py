@@ -103,7 +103,8 @@ class AttentionView(View):
         if result.attention.size > MOST_PAGE_VALUES:
             raise GptError(
                 f"The page would hold {result.attention.size:,} numbers, and the limit is "
-                f"{MOST_PAGE_VALUES:,}. Choose some heads with --layer or --head."
+                f"{MOST_PAGE_VALUES:,}. Choose fewer heads with --layer or --head, "
+                "or shorten the text."
             )
         data = {
             "tokens": [token_text(token) for token in result.tokens],
