@@ -207,12 +207,13 @@ def test_an_encoder_does_not_predict(gpt, command):
 
 
 @pytest.mark.parametrize("pack", [False, True])
-def test_a_prompt_read_by_stretches_on_several_threads(tmp_path, monkeypatch, pack):
+@pytest.mark.parametrize("lengths", [(150, 141), range(200, 0, -7)], ids=["stretches", "groups"])
+def test_prompts_read_on_several_threads(tmp_path, monkeypatch, pack, lengths):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     monkeypatch.setattr(decoder, "_SHORTEST_STRETCH", 7)
     monkeypatch.setattr(decoder, "_KERNELS_PAY", 0)
     model = load_model(str(saved_model(tmp_path / "m", SHAPES["llama3"]))).resident()
-    texts = [list(range(150)), list(range(100, 241))]
+    texts = [list(range(300 - length, 300)) for length in lengths]
     expected = [model.logits(forward(model.transformer, as_batch(ids))[0, -1]) for ids in texts]
     model = replace(model, transformer=packed(model.transformer)) if pack else model
     logits = decoder.Decoder(model).logits(list(map(decoder.Window, texts)))

@@ -20,7 +20,7 @@ from gptcli.model.parameters import count_parameters
 from gptcli.model.residency import packed
 from gptcli.model.transformer import forward
 from gptcli.model.tuning import MANY_TEXTS
-from gptcli.threads import team, thread_count
+from gptcli.threads import each, in_team, team, thread_count
 
 _PREFILL_TOKENS = 1024  # of short prompts that are read together
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 96, 256  # tokens
@@ -99,13 +99,20 @@ class Decoder:
         for window in windows:
             alike.setdefault(tuple(window.ids), []).append(window)
         texts, streams = list(alike), {}
-        for group in by_length(texts, _PREFILL_TOKENS, waste=32 if self._is_large else 200):
+
+        def run(group: list[int]) -> None:
             ids, padding = pad_left([texts[index] for index in group])
             cache = Cache(self._model.config, *ids.shape)
             for row, stream in enumerate(self._run(ids, cache, padding)):
                 for window in alike[texts[group[row]]]:
                     window.cache, window.row, window.cached = cache, row, len(window.ids)
                     streams[window] = stream
+
+        tokens, waste = (_PREFILL_TOKENS // 2, 32) if self._is_large else (_PREFILL_TOKENS, 200)
+        groups = list(by_length(texts, tokens, waste))
+        # The cores take whole groups if there are many short ones, and otherwise share each one.
+        many_short = len(groups) >= self._stretches and max(map(len, texts)) <= tokens
+        each(run, groups, in_parallel=self._is_large and many_short)
         return streams
 
     def _extend(self, windows: list[Window]) -> dict[Window, Array]:
@@ -137,7 +144,7 @@ class Decoder:
         """The residual stream at each row's last token. A long text goes in by stretches."""
         transformer, length = self._model.transformer, ids.shape[1]
         tokens = min(max(ids.size / self._stretches, _SHORTEST_STRETCH), _LONGEST_STRETCH)
-        if not self._is_large:  # threads would spend longer waiting than working
+        if in_team.get() or not self._is_large:  # no core is free, or worth waking
             tokens = _PREFILL_TOKENS
         if (step := math.ceil(length / max(ids.size // tokens, 1))) == length:
             return forward(transformer, ids, cache=cache, padding=padding)[:, -1]
