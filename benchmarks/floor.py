@@ -48,7 +48,9 @@ class Floor:
 
 @cache
 def limits() -> dict[str, float]:
-    return script("ours", "limits").json
+    """The best of several tries, since a slow minute would flatter every share."""
+    tries = [script("ours", "limits").json for _ in range(5)]
+    return {key: max(each[key] for each in tries) for key in tries[0]}
 
 
 def floor_of(model: object) -> Floor:
