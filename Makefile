@@ -38,7 +38,7 @@ compatibility: .venv/installed-dev
 	$(BIN)/uv pip install -q --python .venv-compatibility --resolution $(RESOLUTION) -e '.[test]'
 	.venv-compatibility/bin/pytest -q -n auto
 
-# MANY lines go through each pretrained model. MANY=100000 takes about six hours on two cores.
+# MANY lines go through each pretrained model. MANY=100000 takes hours on two cores.
 MANY ?= 1000
 bench: .venv-peers/installed
 	for model in gpt2 smollm2 minilm; do $(PEERS)/gpt inspect -m $$model >/dev/null; done

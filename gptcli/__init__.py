@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from gptcli.api import GPT, load, train
 
 __all__ = ["GPT", "GptError", "load", "train"]
-__version__ = "0.1.0"
+__version__ = "0.1.1"
 
 
 def __getattr__(name: str) -> Any:
