@@ -6,13 +6,14 @@ A cell is: seconds / peak MB of the process / share of the machine's limit.
 import argparse
 import contextlib
 import shlex
+import sys
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from floor import Floor, Work, floor_of, limits
-from measure import GPT, Refused, Timing, script, timed
+from measure import GPT, HERE, Refused, script, timed
 
 SHORT = "il gatto mangia il"
 NEW_TOKENS = 32
@@ -80,26 +81,35 @@ class Case:
     tokens: int  # in all
 
     def command(self, words: str, work: Work | None) -> str:
-        try:
-            run = timed(*GPT, *shlex.split(words), "-m", self.model, "-i", self.path)
-        except Refused:
-            return "refused"
-        return self._cell(run.seconds, run, work)
+        return cell(
+            [*GPT, *shlex.split(words), "-m", self.model, "-i", self.path], self._least(work)
+        )
 
     def call(self, name: str, work: Work | None) -> str:
-        try:
-            run = script("calls", "seconds", self.model, name, self.path, NEW_TOKENS)
-        except Refused:
-            return "refused"
-        return self._cell(run.json, run, work)
+        job = [
+            sys.executable,
+            HERE / "calls.py",
+            "seconds",
+            self.model,
+            name,
+            self.path,
+            NEW_TOKENS,
+        ]
+        return cell(job, self._least(work), times_itself=True)
 
-    def _cell(self, seconds: float, run: Timing, work: Work | None) -> str:
-        least = work and self.floor.seconds(work, self.texts, self.tokens / self.texts)
-        return cell(seconds, run) + (f" / {least / seconds:.0%}" if least else "")
+    def _least(self, work: Work | None) -> float:
+        return self.floor.seconds(work, self.texts, self.tokens / self.texts) if work else 0
 
 
-def cell(seconds: float, run: Timing) -> str:
-    return f"{seconds:.{2 if seconds >= 0.1 else 4}f} / {run.megabytes:,.0f}"
+def cell(command: list[object], least: float = 0, *, times_itself: bool = False) -> str:
+    """Run a command. `least` is the time that the machine's limits allow, if that is known."""
+    try:
+        run = timed(*command)
+    except Refused:
+        return "refused"
+    seconds = run.json if times_itself else run.seconds
+    share = f" / {least / seconds:.0%}" if least else ""
+    return f"{seconds:.{2 if seconds >= 0.1 else 4}f} / {run.megabytes:,.0f}{share}"
 
 
 def case(model: str, floor: Floor, texts: Iterable[str]) -> Case:
@@ -139,16 +149,9 @@ def texts(floors: dict[str, Floor], options: argparse.Namespace) -> None:
 
 
 def models(floors: dict[str, Floor], options: argparse.Namespace) -> None:
-    def measured(words: str, model: str) -> str:
-        try:
-            run = timed(*GPT, *shlex.split(words), "-m", model)
-        except Refused:
-            return "refused"
-        return cell(run.seconds, run)
-
     table("Command", *floors)
     for words in WITHOUT:
-        row(words, (measured(words, model) for model in floors))
+        row(words, (cell([*GPT, *shlex.split(words), "-m", model]) for model in floors))
 
 
 def lines(floors: dict[str, Floor], options: argparse.Namespace) -> None:

@@ -68,7 +68,7 @@ def predict(
 
 def odds(model: Model, logits: Array, seen: Sequence[int], sampling: Sampling, top: int) -> Odds:
     """The table for logits that are already known: no forward pass."""
-    ranking = Sampling(1.0, top_k=0, repeat_penalty=sampling.repeat_penalty)
+    ranking = replace(UNFILTERED, repeat_penalty=sampling.repeat_penalty)
     unfiltered = replace(ranking, temperature=sampling.temperature or 1.0)
     found = {each: each.distribution(logits, seen) for each in {ranking, unfiltered, sampling}}
     before, after = found[unfiltered], found[sampling]
