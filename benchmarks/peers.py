@@ -50,7 +50,7 @@ def transformers_speeds(kind: str) -> dict[str, float]:
 def llama_cpp_speeds(kind: str) -> dict[str, float]:
     import llama_cpp
 
-    from gptcli.threads import thread_count
+    from gptcli.cores import thread_count
 
     gguf = "smollm2.gguf"
     if kind == "int8":

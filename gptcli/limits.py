@@ -1,12 +1,11 @@
 """Memory: refusing work that cannot fit before it starts. See docs/limits.md."""
 
 import sys
-from pathlib import Path
 
+from gptcli import cgroups
 from gptcli.errors import GptError
 
 _ALWAYS_FITS = 128 * 2**20
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def memory_limit() -> int:
@@ -16,8 +15,7 @@ def memory_limit() -> int:
     limits = [psutil.virtual_memory().total]
     if sys.platform == "linux":
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
-        if _CONTAINER_LIMIT.exists() and (cap := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-            limits.append(int(cap))
+        limits += cgroups.memory_caps()
     return min(limit for limit in limits if limit > 0)
 
 

@@ -8,6 +8,7 @@ Shapes and branches stay as they were recorded, so they must not depend on the n
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Calls = list[Callable[[], object]]
+# Not kept on the arrays: Python's collector cannot see a cycle that passes through one.
+_recording: ContextVar[Calls] = ContextVar("recording")
 
 
 def record(
@@ -27,13 +30,17 @@ def record(
         for call in calls:
             call()
 
-    return _plain(function(*(_watched(x, calls) for x in arguments))), again
+    token = _recording.set(calls)
+    try:
+        return _plain(function(*map(_watched, arguments))), again
+    finally:
+        _recording.reset(token)
 
 
 def call_recorded(function: Callable[..., object], first: NDArray[Any], *others: Any) -> None:
     """Call a function that NumPy knows nothing of, and that writes into one of its arguments."""
     if isinstance(first, _Watched):
-        first.calls.append(call := partial(function, *_plain((first, *others))))
+        _recording.get().append(call := partial(function, *_plain((first, *others))))
         call()
     else:
         function(first, *others)
@@ -42,11 +49,8 @@ def call_recorded(function: Callable[..., object], first: NDArray[Any], *others:
 class _Watched(np.ndarray[Any, Any]):
     """An array that depends on the arguments. A view of it needs no call: it follows by itself."""
 
-    calls: Calls
-
     def __array_finalize__(self, parent: Any) -> None:
         assert not self.flags.owndata, "this copy would not be made again"
-        self.calls = getattr(parent, "calls", [])
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = (), **options: Any
@@ -57,14 +61,14 @@ class _Watched(np.ndarray[Any, Any]):
         made = call(out=_plain(out)) if out else call()
         if np.isscalar(made):  # only good for a check, and that is made once
             return made
-        self.calls.append(partial(call, out=made))
-        return _watched(made, self.calls)
+        _recording.get().append(partial(call, out=made))
+        return _watched(made)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         made = (call := partial(function, *_plain(arguments), **options))()
         if function is not np.empty_like:
-            self.calls.append(lambda: np.copyto(made, call()))
-        return _watched(made, self.calls)
+            _recording.get().append(lambda: np.copyto(made, call()))
+        return _watched(made)
 
     def __setitem__(self, where: Any, values: Any) -> None:
         call_recorded(np.ndarray.__setitem__, self, where, values)
@@ -74,11 +78,8 @@ class _Watched(np.ndarray[Any, Any]):
         return converted
 
 
-def _watched(x: Any, calls: Calls) -> Any:
-    if isinstance(x, tuple):
-        return tuple(_watched(each, calls) for each in x)
-    (watched := x.view(_Watched)).calls = calls
-    return watched
+def _watched(x: Any) -> Any:
+    return tuple(map(_watched, x)) if isinstance(x, tuple) else x.view(_Watched)
 
 
 def _plain(x: Any) -> Any:

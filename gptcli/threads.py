@@ -1,37 +1,20 @@
-"""How the cores are shared out."""
+"""How work is shared among threads."""
 
-import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import Context, ContextVar, copy_context
-from functools import cache
 from typing import Any, TypeVar
+
+from gptcli.cores import after_fork, free_cores, own_cores, thread_count
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
 
 in_team = ContextVar("in_team", default=False)  # if so, the other cores are busy
-
-_POOLS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "RAYON_NUM_THREADS",
-)
-
-
-def limit_threads(count: int) -> None:
-    """Libraries read these variables once, so call this before NumPy is imported."""
-    os.environ.update(dict.fromkeys(_POOLS, str(count)))
-
-
-def thread_count() -> int:
-    if (chosen := os.environ.get("OMP_NUM_THREADS", "")).isdigit() and int(chosen):
-        return int(chosen)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+helpers: ContextVar["Team | None"] = ContextVar("helpers", default=None)  # see Team.lent
 
 
 class Team:
@@ -58,16 +41,28 @@ class Team:
         while running:
             yield running.popleft().result()
 
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """For one large job. Unlike BLAS's own threads, these give the same bits under any load."""
+        token = helpers.set(self)
+        try:
+            yield
+        finally:
+            helpers.reset(token)
+
     def one_each(self, work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> list[Outcome]:
         """For short jobs, one for each thread. The caller does the first, which saves a wake-up."""
         if self._pool is None:
             return list(map(work, jobs))
+        if free_cores() == 1:  # the threads would only wait for each other
+            return [_team_context().run(work, job) for job in jobs]
         others = [self._pool.submit(_team_context().run, work, job) for job in jobs[1:]]
         return [_team_context().run(work, jobs[0]), *(other.result() for other in others)]
 
 
 def _team_context() -> Context:
     (context := copy_context()).run(in_team.set, True)
+    context.run(helpers.set, None)
     return context
 
 
@@ -79,7 +74,7 @@ def team(at_most: int | None = None, *, small: bool = False) -> Iterator[Team]:
     if size == 1 and not small:
         yield Team(1, None)
         return
-    with one_blas_thread(), ThreadPoolExecutor(size) as pool:
+    with blas_threads(1), ThreadPoolExecutor(size) as pool:
         yield Team(size, pool if size > 1 else None)
 
 
@@ -93,13 +88,44 @@ def each(
         return list(workers.map(work, jobs))
 
 
-def one_blas_thread() -> AbstractContextManager[object]:
-    limit: AbstractContextManager[object] = _blas().limit(limits=1)
-    return limit
+def blas_on_free_cores() -> AbstractContextManager[None]:
+    is_idle = (free := free_cores()) >= len(own_cores())
+    return nullcontext() if is_idle or in_team.get() else blas_threads(free)
 
 
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
+@contextmanager
+def blas_threads(most: int) -> Iterator[None]:
+    """BLAS has one setting for the whole process, so the lowest that any thread asks for holds."""
+    _blas().change(lambda limits: limits.append(most))
+    try:
+        yield
+    finally:
+        _blas().change(lambda limits: limits.remove(most))
 
-    return ThreadpoolController().select(user_api="blas")
+
+class _Blas:
+    def __init__(self) -> None:
+        from threadpoolctl import ThreadpoolController
+
+        self._libraries: list[Any] = ThreadpoolController().select(user_api="blas").lib_controllers
+        self._limits: list[int] = []
+        self._usual: list[int] = []
+        self._lock = threading.Lock()
+        after_fork(lambda: setattr(self, "_lock", threading.Lock()))
+
+    def change(self, edit: Callable[[list[int]], None]) -> None:
+        with self._lock:
+            if not self._limits:
+                self._usual = [library.num_threads for library in self._libraries]
+            edit(self._limits)
+            for library, usual in zip(self._libraries, self._usual, strict=True):
+                library.set_num_threads(min([usual, *self._limits]))
+
+
+_made: list[_Blas] = []
+
+
+def _blas() -> _Blas:
+    if not _made:
+        _made.append(_Blas())  # if two threads get here at once, both go on to use the first
+    return _made[0]

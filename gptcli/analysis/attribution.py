@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gptcli.analysis.contrast import contrast
+from gptcli.analysis.contrast import contrast, targets
 from gptcli.checkpoint.loading import Model, as_batch
 from gptcli.errors import GptError
 from gptcli.limits import require_memory
@@ -42,7 +42,7 @@ class Attribution:
 
 
 def attribute(model: Model, text: str, target: str, versus: str | None = None) -> Attribution:
-    wanted, tokens, config = contrast(model, target, versus), model.read(text), model.config
+    named, tokens, config = targets(model, text, target, versus), model.read(text), model.config
     if config.post_norm:
         raise GptError("This model normalises its stream after each layer, so it is no plain sum.")
     require_memory(backward_bytes(config, len(tokens)), "The backward pass", "Shorten the text.")
@@ -56,6 +56,7 @@ def attribute(model: Model, text: str, target: str, versus: str | None = None) -
     with recording() as tape:
         stream = forward(model.transformer, as_batch(tokens.ids), taps=taps)
         normalised = final_norm(model.transformer, stream)
+    wanted = contrast(model, named, stream[0, -1])
     seed = np.zeros_like(normalised)
     seed[0, -1] = wanted.direction
     (gradient,) = tape.gradients(normalised, seed, [seen["embed"]])

@@ -1,16 +1,41 @@
-"""The quantity that `why` and `patch` explain: one token's logit, or its lead over another's."""
+"""The token that a user names as a target, and the quantity that `why` and `patch` explain."""
 
 from dataclasses import dataclass
 
 from gptcli.checkpoint.loading import Model
-from gptcli.errors import UsageError
+from gptcli.errors import UsageError, note
 from gptcli.model.arrays import Array
 from gptcli.model.matmul import widened
 from gptcli.model.transformer import final_norm, output_table
+from gptcli.text.words import continuations
+
+
+class Target:
+    """A name for the token after a text. Which token it is depends on the model's run."""
+
+    def __init__(self, model: Model, text: str, name: str) -> None:
+        model.require_decoder()
+        self._model, self._name = model, name
+        self._spellings = continuations(model.tokenizer, text, name)
+
+    def token(self, stream: Array) -> int:
+        """The first token of its likelier spelling. `stream` is [width], at the text's end."""
+        logits = final_norm(self._model.transformer, stream) @ self._rows().T
+        ids = self._spellings[int(logits.argmax())]
+        if len(ids) > 1:
+            labels = self._model.tokenizer.labels(ids)
+            advice = " End the text with a space to see the next." * labels[0].isspace()
+            note(f"{self._name!r} would follow as {labels}, so the first stands for it.{advice}")
+        return ids[0]
+
+    def _rows(self) -> Array:
+        return widened(output_table(self._model.transformer)[[ids[0] for ids in self._spellings]])
 
 
 @dataclass(frozen=True)
 class Contrast:
+    """One token's logit, or its lead over another's."""
+
     target: str
     versus: str | None
     direction: Array  # [width]: the target's row of the output layer, minus the other's
@@ -20,13 +45,16 @@ class Contrast:
         return final_norm(model.transformer, stream) @ self.direction
 
 
-def contrast(model: Model, target: str, versus: str | None) -> Contrast:
-    model.require_decoder()
-    ids = [model.token_id(token) for token in (target, versus) if token is not None]
+def targets(model: Model, text: str, target: str, versus: str | None) -> list[Target]:
+    return [Target(model, text, name) for name in (target, versus) if name is not None]
+
+
+def contrast(model: Model, named: list[Target], stream: Array) -> Contrast:
+    ids = [target.token(stream) for target in named]
     labels = model.tokenizer.labels(ids)
     if len(set(ids)) < len(ids):
-        raise UsageError(f"--target and --versus are the same token, {labels[0]!r}.")
+        raise UsageError(f"--target and --versus start with the same token, {labels[0]!r}.")
     rows = widened(output_table(model.transformer)[ids])
-    if versus is None:
+    if len(ids) == 1:
         return Contrast(labels[0], None, rows[0])
     return Contrast(labels[0], labels[1], rows[0] - rows[1])

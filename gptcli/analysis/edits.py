@@ -11,6 +11,7 @@ from gptcli.checkpoint.loading import Model
 from gptcli.errors import UsageError, check_index
 from gptcli.model import taps
 from gptcli.model.config import Config
+from gptcli.text.words import word_ids
 
 Head = tuple[int, int]  # layer, head
 
@@ -75,7 +76,7 @@ def steered(model: Model, expression: str, layer: int | None, strength: float) -
     direction = np.zeros(model.config.width, np.float32)
     start = tokenizer.encode("")[:1] or [t for t in [tokenizer.start_id] if t is not None]
     for sign, text in parse_sum(expression):
-        ids = start + tokenizer.encode_word(text)
+        ids = start + word_ids(tokenizer, text)
         model.check_fits(text, len(ids))
         direction += sign * strength * activations(model, ids, [name])[name][-1]
     return _with_taps(model, taps.steer(layer, direction))

@@ -6,28 +6,31 @@ from dataclasses import dataclass
 import numpy as np
 
 from gptcli.analysis.activations import activations
+from gptcli.analysis.embedding_input import TextReader
 from gptcli.analysis.geometry import unit
 from gptcli.analysis.lens import stream_names
 from gptcli.checkpoint.loading import Model
-from gptcli.checkpoint.pooling import Pooling, read_pooling
 from gptcli.errors import UsageError, check_index, note
 from gptcli.generation.sampling import largest
 from gptcli.model.arrays import Array
 from gptcli.model.bulk import vector_for_each
 from gptcli.model.matmul import widened
 from gptcli.model.transformer import final_norm
-from gptcli.text.tokens import excerpt
+from gptcli.text.lines import excerpt
+from gptcli.text.tokens import is_word
+from gptcli.text.words import in_a_sentence
 
 _TEXTS_AT_ONCE = 2048  # sorted by length together
 MOST_COMPARED = 2000
 
-_POOL: dict[str, Callable[[Array], Array]] = {  # [time, width] → [width]
-    "mean": lambda x: x.mean(axis=0),
-    "cls": lambda x: x[0],
-    "lasttoken": lambda x: x[-1],
-    "max": lambda x: x.max(axis=0),
-    "mean_sqrt_len_tokens": lambda x: x.sum(axis=0) / len(x) ** 0.5,
-    "weightedmean": lambda x: np.average(x, axis=0, weights=np.arange(1, len(x) + 1)),
+# [time, width] → [width]. The second argument is the first token's position.
+_POOL: dict[str, Callable[[Array, int], Array]] = {
+    "mean": lambda x, _: x.mean(axis=0),
+    "cls": lambda x, _: x[0],
+    "lasttoken": lambda x, _: x[-1],
+    "max": lambda x, _: x.max(axis=0),
+    "mean_sqrt_len_tokens": lambda x, _: x.sum(axis=0) / len(x) ** 0.5,
+    "weightedmean": lambda x, first: np.average(x, 0, np.arange(first, first + len(x)) + 1),
 }
 
 
@@ -61,12 +64,17 @@ class Search:
 
 
 def embed(
-    model: Model, groups: Iterable[Sequence[str]], layer: int | None = None, word: str | None = None
+    model: Model,
+    groups: Iterable[Sequence[str]],
+    layer: int | None = None,
+    word: str | None = None,
+    *,
+    truncate: bool = False,
 ) -> Iterator[Embeddings]:
     """Vectors in order, a few thousand at a time. With `word`, that word's vector in each text."""
-    layers = model.config.layers
+    layers, reader = model.config.layers, TextReader(model, truncate)
     depth = check_index("layer", layers - 1 if layer is None else layer, layers) + 1
-    pooling = read_pooling(model.folder) or Pooling()
+    pooling = reader.pooling
     if unknown := set(pooling.modes) - set(_POOL):
         raise UsageError(f"This model pools by {unknown.pop()!r}, which is not supported.")
     what = f"the word {word!r}" if word else f"{' and '.join(pooling.modes)} pooling"
@@ -75,20 +83,19 @@ def embed(
         for start in range(0, len(group), _TEXTS_AT_ONCE):
             texts = list(group[start : start + _TEXTS_AT_ONCE])
             model = model.resident() if len(texts) > 16 else model
-            vectors = _vectors(model, texts, depth, pooling, word)
-            yield Embeddings(texts, unit(vectors) if pooling.normalize else vectors, method)
+            vectors = _vectors(model, texts, depth, reader, word)
+            vectors = unit(vectors) if pooling.normalize else vectors
+            yield Embeddings(texts, vectors[:, : pooling.width], method)
+    if reader.cut:
+        note(f"Cut {reader.cut:,} of the texts to their first {reader.longest:,} tokens.")
 
 
 def _vectors(
-    model: Model, texts: list[str], depth: int, pooling: Pooling, word: str | None
+    model: Model, texts: list[str], depth: int, reader: TextReader, word: str | None
 ) -> Array:
-    rows = model.read_many([text.lower() for text in texts] if pooling.lower_case else texts)
-    places = [each.find(word) for each in model.read_each(texts)] if word is not None else None
-    if pooling.trained_length and max(map(len, rows)) > pooling.trained_length:
-        note(
-            f"Some text is longer than the {pooling.trained_length} tokens that this model was "
-            "tuned on. All of it is read; sentence-transformers would cut it there."
-        )
+    split = model.read_each(texts) if word is not None else []
+    rows = [tokens.ids for tokens in split] or reader.rows(texts)
+    places, first = [tokens.find(word or "") for tokens in split], reader.unpooled()
 
     def pooled(group: list[int], streams: Array) -> Iterator[Array]:
         if depth == model.config.layers:
@@ -98,25 +105,31 @@ def _vectors(
             if places:
                 yield x[places[index]].mean(axis=0)
             else:
-                yield np.concatenate([_POOL[mode](x) for mode in pooling.modes])
+                start = min(first, len(x) - 1)
+                yield np.concatenate([_POOL[m](x[start:], start) for m in reader.pooling.modes])
 
     return vector_for_each(model.transformer, rows, pooled, depth)
 
 
-def token_rows(model: Model, text: str) -> Embeddings:
-    """Each token's row of the embedding table: its vector before any context."""
-    tokens = model.read(text)
+def token_rows(model: Model, text: str) -> tuple[Embeddings, list[int]]:
+    """Each token's row of the embedding table, which is its vector before any context; and ids."""
+    tokens = model.read(in_a_sentence(model.tokenizer, text) if is_word(text) else text)
     rows = widened(model.transformer.weights["embed.weight"][tokens.ids])
-    return Embeddings(tokens.labels, rows, "rows of the embedding table")
+    return Embeddings(tokens.labels, rows, "rows of the embedding table"), tokens.ids
 
 
 def compare(
-    model: Model, texts: Sequence[str], layer: int | None = None, word: str | None = None
+    model: Model,
+    texts: Sequence[str],
+    layer: int | None = None,
+    word: str | None = None,
+    *,
+    truncate: bool = False,
 ) -> Similarities:
     if len(texts) > MOST_COMPARED:
         raise UsageError(f"At most {MOST_COMPARED:,} texts can be compared in pairs. Try --search.")
     if word is None:
-        (found,) = embed(model, [texts], layer)
+        (found,) = embed(model, [texts], layer, truncate=truncate)
         return Similarities(found.texts, _cosines(found.vectors), found.method)
 
     layers, model = model.config.layers, model.resident()

@@ -64,7 +64,7 @@ def score_heads(model: Model, seed: int = 0) -> HeadScores:
 
     taps = {f"blocks.{n}.attn.pattern": partial(measure, n) for n in range(config.layers)}
     stream = forward(model.transformer, ids, taps=taps)
-    if not config.causal:
+    if not config.predicts:
         return HeadScores(heads, length, None, None)
     losses = ops.cross_entropy(unembed(model.transformer, stream[:, :-1]), targets=ids[:, 1:])
     return HeadScores(

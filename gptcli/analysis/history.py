@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gptcli.analysis.neighbours import split_words, word_vectors
+from gptcli.analysis.neighbours import spelled, word_vectors
 from gptcli.analysis.word_map import WordMap, map_words, project
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.tensors import open_tensors
@@ -35,7 +35,7 @@ def drift(folder: Folder, words: Sequence[str], axes: Sequence[int]) -> dict[int
             "Compare `gpt embed --map` on it and on its source."
         )
     tokenizer, words = read_tokenizer(folder), map_words(words)
-    spellings, pieces = list(map(tokenizer.encode_word, words)), split_words(tokenizer, words)
+    spellings, pieces = spelled(tokenizer, words)
     vectors = {
         int(s): word_vectors(snapshots[s].array(), spellings) for s in sorted(snapshots, key=int)
     }

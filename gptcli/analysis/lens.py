@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gptcli.analysis.activations import activations
+from gptcli.analysis.contrast import Target
 from gptcli.checkpoint.loading import Model
 from gptcli.errors import check_index
 from gptcli.generation.sampling import largest
@@ -54,9 +55,11 @@ def lens(
     position = check_index(
         "position", len(tokens) - 1 if position is None else position, len(tokens)
     )
-    followed = None if target is None else model.token_id(target)
+    _, end = tokens.spans[position] or (0, 0)
+    named = None if target is None else Target(model, text[:end], target)
     kept = activations(model, tokens.ids[: position + 1], stream_names(model.config))
     streams = np.stack([stream[-1] for stream in kept.values()])
+    followed = named.token(streams[-1]) if named else None
     return read_streams(model, tokens.labels, position, model.logits(streams), followed, top)
 
 

@@ -1,5 +1,6 @@
 """Which words are near each other in the embedding table?"""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -12,8 +13,10 @@ from gptcli.generation.sampling import largest
 from gptcli.model.arrays import Array
 from gptcli.model.matmul import widened
 from gptcli.text.tokenizer import Tokenizer
+from gptcli.text.words import known_words, table_ids
 
 _ROWS = 4096  # of the table at a time
+_SPELLINGS = 32  # that a vocabulary may have of one word: cases, spaces, accents
 
 
 @dataclass(frozen=True)
@@ -35,9 +38,13 @@ def word_vectors(table: Array, spellings: Iterable[Sequence[int]]) -> Array:
     return np.stack([widened(table[..., list(ids), :]).mean(axis=-2) for ids in spellings], axis=-2)
 
 
-def split_words(tokenizer: Tokenizer, words: Iterable[str]) -> dict[str, list[str]]:
-    labels = {word: tokenizer.labels(tokenizer.encode_word(word)) for word in words}
-    return {word: pieces for word, pieces in labels.items() if len(pieces) > 1}
+def spelled(
+    tokenizer: Tokenizer, words: Sequence[str]
+) -> tuple[list[list[int]], dict[str, list[str]]]:
+    """Each word's ids, and the tokens of those that have several."""
+    spellings = [table_ids(tokenizer, word) for word in words]
+    pairs = zip(words, spellings, strict=True)
+    return spellings, {word: tokenizer.labels(ids) for word, ids in pairs if len(ids) > 1}
 
 
 def nearest(
@@ -46,10 +53,10 @@ def nearest(
     top: int = 10,
     among: Iterable[str] | None = None,
 ) -> Neighbours:
-    """Nearest to a signed sum of words, each of length 1. The inputs are left out."""
+    """Nearest to a signed sum of words, each of length 1. No spelling of those is listed."""
     tokenizer, table = model.tokenizer, model.transformer.weights["embed.weight"]
     signs, words = zip(*terms, strict=True)
-    spellings = [tokenizer.encode_word(word) for word in words]
+    (spellings, pieces), inputs = spelled(tokenizer, words), set(map(_plain, words))
     direction = unit(np.array(signs, np.float32) @ unit(word_vectors(table, spellings)))
 
     if among is None:
@@ -57,13 +64,14 @@ def nearest(
         tiles = (widened(known[start : start + _ROWS]) for start in range(0, len(known), _ROWS))
         cosines = np.concatenate([unit(tile) @ direction for tile in tiles])
         cosines[[token for ids in spellings for token in ids]] = -np.inf
-        best = [i for i in largest(cosines, top).tolist() if cosines[i] > -np.inf]
-        found = list(map(Neighbour, tokenizer.labels(best), best, cosines[best].tolist()))
+        ids = largest(cosines, top + _SPELLINGS * len(words)).tolist()
+        best = map(Neighbour, tokenizer.labels(ids), ids, cosines[ids].tolist())
+        found = [n for n in best if n.similarity > -np.inf and _plain(n.token) not in inputs][:top]
     else:
-        spelled = tokenizer.encode_known(sorted(set(among).difference(words)))
-        if not spelled:
+        others = known_words(tokenizer, sorted(w for w in set(among) if _plain(w) not in inputs))
+        if not others:
             raise UsageError("The file after --among has no other words that this model knows.")
-        names, rows = list(spelled), list(spelled.values())
+        names, rows = list(others), list(others.values())
         parts = (word_vectors(table, rows[i : i + _ROWS]) for i in range(0, len(rows), _ROWS))
         cosines = np.concatenate([unit(part) @ direction for part in parts])
         found = [
@@ -73,4 +81,8 @@ def nearest(
     query = " ".join(f"{'+' if sign > 0 else '-'} {word}" for sign, word in terms).removeprefix(
         "+ "
     )
-    return Neighbours(query, found, split_words(tokenizer, words))
+    return Neighbours(query, found, pieces)
+
+
+def _plain(word: str) -> str:
+    return unicodedata.normalize("NFC", word.strip().removeprefix("##")).casefold()

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from gptcli.analysis.contrast import contrast
+from gptcli.analysis.contrast import contrast, targets
 from gptcli.checkpoint.loading import Model, as_batch
 from gptcli.errors import UsageError
 from gptcli.fusion import compiled
@@ -48,7 +48,8 @@ def patch(
     by: Literal["position", "head"] = "position",
 ) -> Patching:
     """By position: the stream entering a layer at one token. By head: its output at all tokens."""
-    wanted, good, bad = contrast(model, target, versus), model.read(clean), model.read(corrupt)
+    named = targets(model, clean, target, versus)
+    good, bad = model.read(clean), model.read(corrupt)
     if len(good) != len(bad):
         raise UsageError(
             f"The texts must have the same number of tokens, and have {len(good)} and {len(bad)}. "
@@ -72,14 +73,15 @@ def patch(
     ) -> Array:
         cache = gather([(start, 0, shared)] * len(rows), length)[0] if shared else None
         ids = np.array(rows)[:, shared:]
-        stream = forward(model.transformer, ids, cache=cache, taps=taps, restart=restart)
-        return wanted.measure(model, stream[:, -1])
+        return forward(model.transformer, ids, cache=cache, taps=taps, restart=restart)[:, -1]
 
     site = "attn.z" if by == "head" else "resid_pre"
     sites = [f"blocks.{layer}.{site}" for layer in range(config.layers)]
     outputs = [f"blocks.{layer}.resid_post" for layer in range(config.layers)]
     taps, kept = capture(sites + outputs)
-    clean_value, corrupt_value = run([good.ids, bad.ids], taps).tolist()
+    streams = run([good.ids, bad.ids], taps)
+    wanted = contrast(model, named, streams[0])
+    clean_value, corrupt_value = wanted.measure(model, streams).tolist()
     if abs(clean_value - corrupt_value) < 1e-5:
         raise UsageError("Both texts give the same logit difference, so no patch can restore it.")
 
@@ -96,7 +98,7 @@ def patch(
             return x
 
         restart = (layer, kept[outputs[layer - 1]][1:].repeat(len(rows), 0)) if layer else None
-        return run([bad.ids] * len(rows), {sites[layer]: swap}, restart)
+        return wanted.measure(model, run([bad.ids] * len(rows), {sites[layer]: swap}, restart))
 
     count = config.heads if by == "head" else length
     batches = np.array_split(np.arange(count), min(-(-count * length // _BATCH_TOKENS), count))

@@ -63,7 +63,7 @@ class Session:
         }
 
         labels, logits, lens = model.tokenizer.labels(ids), None, None
-        if config.causal:
+        if config.predicts:
             by_layer = model.logits(np.stack([kept[name][0, -1] for name in stream_names(config)]))
             logits, lens = (
                 by_layer[-1],

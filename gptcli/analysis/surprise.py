@@ -1,7 +1,8 @@
 """How surprising is a text to a model, token by token and word by word?"""
 
 import math
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -13,7 +14,8 @@ from gptcli.errors import UsageError
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.parameters import count_parameters
 from gptcli.model.scoring import losses, windows
-from gptcli.text.tokens import Tokens, excerpt
+from gptcli.text.lines import described
+from gptcli.text.tokens import Tokens
 from gptcli.threads import team
 
 _CONTEXT_TEST_WORK = 1e11  # parameters × tokens for each window size: about two seconds
@@ -41,24 +43,23 @@ class Score:
     def perplexity(self) -> float:
         return math.exp(min(self.loss, 700))
 
-    @property
+    @cached_property
     def bits_per_byte(self) -> float:
         """Over the text after the first token. Unlike the loss, it compares across tokenizers."""
         _, unscored = self.tokens.spans[0] or (0, 0)
-        size = len((self.tokens.text[unscored:] or self.tokens.text).encode())
+        text = self.tokens.text
+        while unscored < len(text) and unicodedata.combining(text[unscored]):
+            unscored += 1  # an accent goes with its letter
+        size = len(unicodedata.normalize("NFC", text[unscored:] or text).encode())
         return self.loss * len(self.losses) / math.log(2) / size
 
-    def words(self) -> list[WordScore]:
-        bits = [0.0, *(self.losses / math.log(2)).tolist()]
-        return [
-            WordScore(
-                word.text,
-                [self.tokens.labels[p] for p in word.positions],
-                None if 0 in word.positions else sum(bits[p] for p in word.positions),
-            )
-            for word in self.tokens.words()
-            if word.start is not None
-        ]
+    def words(self) -> Iterator[WordScore]:
+        for word in self.tokens.words():
+            if word.start is not None:
+                first, count = [*word.positions, 1][0], len(word.positions)
+                nats = sum(self.losses[first - 1 : first - 1 + count].tolist())
+                labels = self.tokens.labels[first : first + count]
+                yield WordScore(word.text, labels, nats / math.log(2) if first else None)
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,10 @@ def score(
             )
         elif len(tokens) < 2:
             raise UsageError(
-                f"Nothing predicts a first token, and {excerpt(tokens.text)!r} has no second. "
+                f"Nothing predicts a first token, and {described(tokens.text)} has no second. "
                 "Give more text, or add --bos."
             )
-    cut = [windows(np.array(tokens.ids), window) for tokens in split]
+    cut = [windows(np.array(tokens.ids, np.int32), window) for tokens in split]
     scored = iter(_losses(model, [row for rows in cut for row in rows]))
     return [
         Score(model.name, tokens, np.concatenate(list(islice(scored, len(rows)))), window)

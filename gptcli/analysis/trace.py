@@ -57,7 +57,7 @@ def trace(model: Model, text: str, layer: int = 0, position: int | None = None) 
     final_norm(model.transformer, stream, taps)
 
     prediction: list[tuple[str, float]] = []
-    if config.causal:
+    if config.predicts:
         logits = model.logits(stream[0, position])
         odds, best = softmax(logits.copy()), largest(logits, _SAMPLE)
         stages.append(Stage("logits", [count, len(logits)], logits[best].tolist()))

@@ -7,7 +7,7 @@ import numpy as np
 
 from gptcli.analysis.embedding import embed
 from gptcli.analysis.geometry import principal_axes, unit
-from gptcli.analysis.neighbours import split_words, word_vectors
+from gptcli.analysis.neighbours import spelled, word_vectors
 from gptcli.checkpoint.loading import Model
 from gptcli.checkpoint.pooling import read_pooling
 from gptcli.errors import UsageError, check_index
@@ -42,8 +42,8 @@ def word_map(
         (found,) = embed(model, [words], layer)
         return project(words, found.vectors, found.vectors, axes, found.method, {})
     table = model.transformer.weights["embed.weight"]
-    vectors = word_vectors(table, map(model.tokenizer.encode_word, words))
-    pieces = split_words(model.tokenizer, words)
+    spellings, pieces = spelled(model.tokenizer, words)
+    vectors = word_vectors(table, spellings)
     return project(words, vectors, vectors, axes, "rows of the embedding table", pieces)
 
 

@@ -98,6 +98,8 @@ def _read_rope(family: Family, settings: Mapping[str, Any], context: int) -> Rop
     if any(isinstance(value, dict) for value in rope.values()):
         _refuse("rope_parameters", rope)
     kind = rope.get("rope_type", rope.get("type", "default"))
+    if kind == "dynamic":  # it differs only past the context, which is never entered
+        kind = "default"
     if kind not in ("default", "linear", "llama3"):
         _refuse("rope_type", kind)
     llama3 = None

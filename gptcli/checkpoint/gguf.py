@@ -17,10 +17,7 @@ from gptcli.checkpoint.weights import their_tensors
 from gptcli.errors import GptError
 from gptcli.model.arrays import Array
 from gptcli.model.config import Rope
-from gptcli.text.tokenizer import Tokenizer
-
-# How a tokenizer splits text into words → llama.cpp's name for the same rule.
-_WORD_RULES = {("ByteLevel",): "gpt-2", ("Digits", "ByteLevel"): "smollm"}
+from gptcli.text.word_rules import word_rule
 
 
 def export_gguf(model: Model, path: Path) -> None:
@@ -77,8 +74,12 @@ def _tensors(model: Model) -> Iterator[tuple[str, Array]]:
 
 def _add_vocabulary(writer: gguf.GGUFWriter, model: Model) -> None:
     tokenizer = model.tokenizer
+    if not (rule := word_rule(tokenizer)):
+        raise GptError(
+            "llama.cpp would cut text differently from this tokenizer. Train with --tokenizer bpe."
+        )
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(_word_rule(tokenizer))
+    writer.add_tokenizer_pre(rule)
     added = dict.fromkeys(tokenizer.backend.get_added_tokens_decoder(), gguf.TokenType.USER_DEFINED)
     kinds = added | dict.fromkeys(tokenizer.specials.values(), gguf.TokenType.CONTROL)
     pieces = [tokenizer.backend.id_to_token(token) for token in range(model.config.vocab_size)]
@@ -95,23 +96,12 @@ def _add_vocabulary(writer: gguf.GGUFWriter, model: Model) -> None:
     writer.add_add_bos_token(bool(tokenizer.added_around()[0]))
     if tokenizer.start_id is not None:
         writer.add_bos_token_id(tokenizer.start_id)
-    if (end_id := tokenizer.named_id("eos_token")) is not None:
-        writer.add_eos_token_id(end_id)
+    # With none, llama.cpp would stop at token 11. It has three places for them.
+    ends = sorted(
+        model.end_ids, key=lambda token: (token != tokenizer.named_id("eos_token"), token)
+    )
+    places = (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id)
+    for add, token in zip(places, ends, strict=False):
+        add(token)
     if isinstance(template := tokenizer.settings.get("chat_template"), str):
         writer.add_chat_template(template)
-
-
-def _word_rule(tokenizer: Tokenizer) -> str:
-    specification = tokenizer.specification
-    splitter = specification["pre_tokenizer"] or {}
-    steps = splitter.get("pretokenizers", [splitter])
-    rule = _WORD_RULES.get(tuple(step.get("type") for step in steps))
-    usual = all(
-        not s.get("add_prefix_space") and s.get("use_regex", s.get("individual_digits"))
-        for s in steps
-    )
-    if not (rule and usual and specification["model"]["type"] == "BPE"):
-        raise GptError(
-            "llama.cpp would cut text differently from this tokenizer. Train with --tokenizer bpe."
-        )
-    return rule

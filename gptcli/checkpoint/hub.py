@@ -9,54 +9,78 @@ from huggingface_hub import constants
 from gptcli.checkpoint.configs import read_config
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.tensors import INDEX, WEIGHTS, refuse_pickle, shard_names
-from gptcli.errors import GptError, note
+from gptcli.checkpoint.vocabulary import vocabulary_files
+from gptcli.errors import GptError
 from gptcli.limits import require_memory
 from gptcli.model.parameters import count_parameters
 
-_MODULES = "modules.json"
-_SMALL_FILES = (
+# Files that a repository may or may not have. The cache records that it has not.
+_SETTINGS = (
     "config.json",
     "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
+    "added_tokens.json",
     "chat_template.jinja",
+)
+_SENTENCE_FILES = (
     "1_Pooling/config.json",
     "sentence_bert_config.json",
-    _MODULES,
+    "config_sentence_transformers.json",
+    "modules.json",
 )
+_PATIENCE = 30, 5  # seconds: for a model, and for a file that a cached one may do without
 
 
 def fetch(repository: str, *, weights: bool) -> Folder:
     folder = _cached(repository)
-    if folder and _is_complete(folder, weights):
-        return folder
-    with _explaining(repository):
-        return _download(repository, weights)
+    if not (folder and _can_run(folder, weights)):
+        with _explaining(repository):
+            return _download(repository, weights)
+    if not (_complete(folder, _SETTINGS) or _is_known(folder, "tokenizer_config.json")):
+        raise GptError(_incomplete(folder, "its tokenizer's settings"))
+    return folder
+
+
+def repository_of(folder: Folder) -> str | None:
+    """The hub's name for a folder in the cache."""
+    root = folder.path.parent.parent
+    is_cached = root.parent == Path(constants.HF_HUB_CACHE)
+    return root.name.removeprefix("models--").replace("--", "/") if is_cached else None
 
 
 def add_sentence_files(folder: Folder) -> None:
     """transformers caches a sentence model without the files that say how it pools."""
-    root = folder.path.parent.parent
-    if (
-        root.parent != Path(constants.HF_HUB_CACHE)
-        or folder.has(_MODULES)
-        or _absence(folder).exists()
-    ):
+    if _absence(folder, "modules.json").exists() or _complete(folder, _SENTENCE_FILES):
         return
-    repository = root.name.removeprefix("models--").replace("--", "/")
-    try:
-        with _explaining(repository):
+    if not folder.has("modules.json"):
+        raise GptError(_incomplete(folder, "the files that say how it pools"))
+
+
+def _incomplete(folder: Folder, what: str) -> str:
+    return (
+        f"The cache holds {repository_of(folder)} without {what}, and Hugging Face cannot be "
+        "reached. Run this once with a network, or copy the model to a folder of your own."
+    )
+
+
+def _complete(folder: Folder, names: tuple[str, ...]) -> bool:
+    """Fetch those that another program left out. False if the hub cannot be asked."""
+    if all(_is_known(folder, name) for name in names):
+        return True
+    if not constants.HF_HUB_OFFLINE and (repository := repository_of(folder)):
+        with suppress(GptError), _explaining(repository):
             _download(repository, weights=False, revision=folder.path.name)
-    except GptError:
-        note(
-            f"The cache has no pooling files for {repository} and the hub cannot be "
-            "asked, so the mean is used."
-        )
+            return True
+    return False
 
 
-def _absence(folder: Folder) -> Path:
-    """The cache's own way to record that a repository has no such file."""
-    return folder.path.parent.parent / ".no_exist" / folder.path.name / _MODULES
+def _is_known(folder: Folder, name: str) -> bool:
+    return folder.has(name) or _absence(folder, name).exists()
+
+
+def _absence(folder: Folder, name: str) -> Path:
+    return folder.path.parent.parent / ".no_exist" / folder.path.name / name
 
 
 def _cached(repository: str) -> Folder | None:
@@ -67,8 +91,8 @@ def _cached(repository: str) -> Folder | None:
     return None
 
 
-def _is_complete(folder: Folder, weights: bool) -> bool:
-    if not (folder.has("tokenizer.json") or folder.has("merges.txt")):
+def _can_run(folder: Folder, weights: bool) -> bool:
+    if not vocabulary_files(folder.has):
         return False
     if not weights:
         return True
@@ -77,25 +101,24 @@ def _is_complete(folder: Folder, weights: bool) -> bool:
 
 
 def _download(repository: str, weights: bool, revision: str | None = None) -> Folder:
-    """Only the files needed. Those that mark a model as complete come last."""
+    """Only the files needed. Those that mark a model as ready come last."""
     from huggingface_hub import hf_hub_download, model_info
 
     # One request, with no retries: being offline should be reported at once.
-    listing = model_info(repository, revision=revision or "main", timeout=30).siblings
-    offered = [file.rfilename for file in listing or []]
-    vocabulary = ["tokenizer.json"] if "tokenizer.json" in offered else ["vocab.json", "merges.txt"]
-    if vocabulary[-1] not in offered:
-        raise GptError(f"{repository} has neither tokenizer.json nor vocab.json with merges.txt.")
+    info = model_info(repository, revision=revision or "main", timeout=_PATIENCE[bool(revision)])
+    offered = [file.rfilename for file in info.siblings or []]
+    if not (vocabulary := vocabulary_files(offered.__contains__)):
+        raise GptError(f"{repository} has no tokenizer.json, nor any older kind of vocabulary.")
     if weights and WEIGHTS not in offered and INDEX not in offered:
         refuse_pickle(repository, offered)
         raise GptError(f"{repository} has no {WEIGHTS}.")
 
-    for name in (*_SMALL_FILES, *vocabulary):
+    for name in (*_SETTINGS, *_SENTENCE_FILES, *vocabulary):
         if name in offered:
             folder = Folder(Path(hf_hub_download(repository, name, revision=revision)).parent)
-    if _MODULES not in offered:
-        _absence(folder).parent.mkdir(parents=True, exist_ok=True)
-        _absence(folder).touch()
+    for name in {*_SETTINGS, *_SENTENCE_FILES}.difference(offered):
+        _absence(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        _absence(folder, name).touch()
     if weights:
         _, config = read_config(folder.json("config.json"))  # refuse before the long download
         require_memory(2 * count_parameters(config), repository, "Choose a smaller model.")

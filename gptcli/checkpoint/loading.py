@@ -12,18 +12,19 @@ from gptcli.checkpoint.locate import locate
 from gptcli.checkpoint.tensors import open_checkpoint
 from gptcli.checkpoint.vocabulary import read_tokenizer
 from gptcli.checkpoint.weights import StoredWeights
-from gptcli.errors import NEEDS_TEXT, GptError, UsageError, note
+from gptcli.errors import NEEDS_TEXT, GptError, UsageError
 from gptcli.limits import keep_freed_memory
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.config import Config
 from gptcli.model.residency import resident
 from gptcli.model.transformer import Transformer, unembed
+from gptcli.text.lines import described
 from gptcli.text.tokenizer import Tokenizer
-from gptcli.text.tokens import Tokens, excerpt
+from gptcli.text.tokens import Tokens
 
 Encoded = TypeVar("Encoded", Tokens, list[int])
 
-_CHARACTERS_A_TOKEN = 100  # a text longer than this times the context is refused unread
+CHARACTERS_A_TOKEN = 100  # a text longer than this times the context is refused unread
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Model:
         self, texts: Sequence[str], encode: Callable[[Sequence[str]], list[Encoded]]
     ) -> list[Encoded]:
         for text in texts:
-            if len(text) > _CHARACTERS_A_TOKEN * self.config.context:
+            if len(text) > CHARACTERS_A_TOKEN * self.config.context:
                 raise self._too_long(text, f"{len(text):,} characters")
         rows = encode(texts)
         for text, ids in zip(texts, rows, strict=True):
@@ -71,27 +72,16 @@ class Model:
         if length > self.config.context:
             raise self._too_long(text, f"{length:,} tokens")
 
-    def token_id(self, token: str) -> int:
-        """A token named by the user. A word means that word inside a sentence: Mary is " Mary"."""
-        tokenizer = self.tokenizer
-        spaced = tokenizer.encode_word(token) if token[:1].isalpha() else []
-        exact = tokenizer.encode_bare([token], special=True)[0]
-        if not (
-            ids := min(filter(None, [spaced, exact]), key=lambda ids: len(ids) > 1, default=[])
-        ):
-            raise UsageError(f"{token!r} is not a token.")
-        if len(ids) > 1:
-            first, *rest = tokenizer.labels(ids)
-            if first.isspace():
-                raise UsageError(f"{token!r} is not one token, but {[first, *rest]}. Name one.")
-            note(f"{token!r} takes {len(ids)} tokens, so its first, {first!r}, stands for it.")
-        return ids[0]
-
     def require_decoder(self) -> None:
         if not self.config.causal:
             raise GptError(
                 f"{self.name} is an encoder: it reads text but does not predict what comes next. "
                 "It works with attend, embed and tokenize; for this, try -m gpt2."
+            )
+        if not self.config.predicts:
+            raise GptError(
+                f"The weights of {self.name} lack an output layer (lm_head), so it cannot predict "
+                "what comes next. It works with attend, embed and tokenize."
             )
 
     def logits(self, stream: Array) -> Array:
@@ -101,15 +91,17 @@ class Model:
 
     def _too_long(self, text: str, size: str) -> GptError:
         return GptError(
-            f"The text {excerpt(text, 24)!r} has {size}, but the context of {self.name} is "
+            f"The text {described(text)} has {size}, but the context of {self.name} is "
             f"{self.config.context:,} tokens. Shorten it."
         )
 
 
-def load_model(name: str) -> Model:
+def load_model(name: str, *, thorough: bool = False) -> Model:
+    """`thorough` is for a model that will be saved again, and so is read whole anyway."""
     keep_freed_memory()
     folder = locate(name)
-    transformer, tokenizer = open_transformer(folder), read_tokenizer(folder)
+    transformer = open_transformer(folder, thorough)
+    tokenizer = read_tokenizer(folder, transformer.config.vocab_size)
     if tokenizer.vocab_size > transformer.config.vocab_size:
         raise GptError(
             f"The tokenizer in {folder.path} has {tokenizer.vocab_size:,} tokens, but the model "
@@ -126,16 +118,17 @@ def load_model(name: str) -> Model:
     return Model(name, folder, tokenizer, transformer, end_ids)
 
 
-def open_transformer(folder: Folder) -> Transformer:
-    weights = open_weights(folder)
+def open_transformer(folder: Folder, thorough: bool = False) -> Transformer:
+    weights = open_weights(folder, thorough)
     return Transformer(weights.config, weights)
 
 
-def open_weights(folder: Folder) -> StoredWeights:
+def open_weights(folder: Folder, thorough: bool = False) -> StoredWeights:
     """Reads headers only, and checks them against the config."""
     folder.checked("config.json")
     try:
-        return StoredWeights(*read_config(folder.json("config.json")), open_checkpoint(folder))
+        family, config = read_config(folder.json("config.json"))
+        return StoredWeights(family, config, open_checkpoint(folder), thorough)
     except GptError as error:
         if str(folder.path) in str(error):
             raise

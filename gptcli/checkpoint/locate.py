@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.runs import recent_runs
+from gptcli.checkpoint.vocabulary import vocabulary_files
 from gptcli.errors import GptError, UsageError, note
 
 MODELS = Path("models")
@@ -44,7 +45,7 @@ def locate(name: str, *, weights: bool = True) -> Folder:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises on ~nobody
     bare = Path(name).name == name
     places = [path, MODELS / name] if bare else [path]
-    local = [p for p in places if any(map(Folder(p).has, ("config.json", "tokenizer.json")))]
+    local = [p for p in places if Folder(p).has("config.json") or vocabulary_files(Folder(p).has)]
     if local and name in ALIASES:
         raise UsageError(
             f"{name} is ambiguous: it is both an alias and a local model. "
@@ -74,7 +75,12 @@ def _refuse_unless_on_hub(name: str, places: list[Path], bare: bool) -> None:
         if place.is_dir():
             raise GptError(f"{place} holds no model: it has no config.json.")
     near = difflib.get_close_matches(Path(name).name.lower(), local_names(), 1, 0.8)
-    in_local_folder = not bare and (places[0].parent.is_dir() or places[0].parent == MODELS)
+    # A hub id's owner may also be a folder here. It is meant only if it holds a model named so.
+    parent = places[0].parent
+    beside = [] if bare else [file.parent.name for file in parent.glob("*/config.json")]
+    if alike := difflib.get_close_matches(Path(name).name, beside, 1, 0.8):
+        near = [str(parent / alike[0])]
+    in_local_folder = bool(alike) or parent == MODELS
     if not _HUB_ID.fullmatch(name) or in_local_folder or (bare and near):
         hint = f"Did you mean {near[0]}?" if near else "Give a folder, an alias or OWNER/NAME."
         raise GptError(f"There is no model {name!r}. {hint}")

@@ -19,13 +19,17 @@ from gptcli.model.parameters import Shape, iter_weight_shapes, qkv_widths
 class StoredWeights(Mapping[str, Array]):
     """Weights that are read from the file each time they are asked for, and not kept."""
 
-    def __init__(self, family: Family, config: Config, tensors: Mapping[str, Tensor]) -> None:
+    def __init__(
+        self, family: Family, config: Config, tensors: Mapping[str, Tensor], thorough: bool
+    ) -> None:
         left = {_usual_name(family, name): tensor for name, tensor in tensors.items()}
-        self._family, self.config = family, _settle_tying(family, config, left)
+        self._family, self.config = family, _settle_output_layer(family, config, left, thorough)
         self.sources: dict[str, list[Tensor]] = {}
         for name, shape in iter_weight_shapes(self.config):
             parts = _their_parts(family, self.config, name, shape)
             self.sources[name] = [_take(left, *part) for part in parts.items()]
+        if self.config.tied and (head := f"{family.tensors.get('unembed')}.weight") in left:
+            self.sources["unembed.weight"] = [_take(left, head, (config.vocab_size, config.width))]
         if unknown := [name for name in left if not re.search(family.unused, name)]:
             raise GptError(
                 f"The weights include {unknown[0]}, which has no place in the "
@@ -105,18 +109,25 @@ def _take(tensors: dict[str, Tensor], name: str, shape: Shape) -> Tensor:
     return tensor
 
 
-def _settle_tying(family: Family, config: Config, tensors: dict[str, Tensor]) -> Config:
-    """A tied model may store its table under either name or both. Two that differ are untied."""
-    if not config.tied or family is OURS:
+def _settle_output_layer(
+    family: Family, config: Config, tensors: dict[str, Tensor], thorough: bool
+) -> Config:
+    """A tied model may store its table under either name or both. Two that differ are untied.
+
+    Unless `thorough`, only a few rows are compared. Each copy is then used in its own role, so
+    the model's results are right whatever the other rows hold.
+    """
+    if "unembed" not in family.tensors:
         return config
     table, head = (f"{family.tensors[name]}.weight" for name in ("embed", "unembed"))
-    if head in tensors:
-        if not np.array_equal(
-            tensors.setdefault(table, tensors[head]).array(), tensors[head].array()
-        ):
-            return replace(config, tied=False)
-        del tensors[head]
-    return config
+    if not config.tied or head not in tensors:
+        return replace(config, output_layer=config.tied or head in tensors)
+    if table not in tensors:
+        tensors[table] = tensors.pop(head)
+        return config
+    step = 1 if thorough else config.vocab_size // 4 + 1
+    first, second = (np.atleast_1d(tensors[name].array())[::-step] for name in (table, head))
+    return replace(config, tied=np.array_equal(first, second))
 
 
 def _is_transposed(family: Family, name: str, shape: Shape) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 from gptcli.cli import terminal
-from gptcli.cli.command import with_groups
+from gptcli.cli.command import Command, Group, with_groups
 from gptcli.errors import GptError, UsageError
 
 COMMANDS = {
@@ -70,13 +70,14 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
     for group, names, modules in ((app, commands, COMMANDS), (inspect, views, INSPECT_VIEWS)):
         for name in names:
             module = import_module(f"gptcli.cli.{modules[name]}")
-            group.command(name)(with_groups(getattr(module, f"{name}_command")))
+            group.command(name, cls=Command)(with_groups(getattr(module, f"{name}_command")))
     app.add_typer(inspect, name="inspect")
     return app
 
 
 def _group(about: str, *, add_completion: bool) -> typer.Typer:
     return typer.Typer(
+        cls=Group,
         help=about,
         add_completion=add_completion,
         rich_markup_mode=None,
@@ -113,6 +114,8 @@ def run(arguments: Sequence[str]) -> int:
     with warnings.catch_warnings():
         terminal.start()
         try:
+            if sys.stdout is None:
+                raise GptError("There is nowhere to write the result: stdout is closed.")
             command = typer.main.get_command(build_app(arguments))
             program = "gptcli" if "gptcli" in Path(sys.argv[0]).stem else "gpt"
             status = command.main(

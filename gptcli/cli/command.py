@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from gptcli import __version__
 from gptcli.cli import terminal
@@ -44,6 +45,31 @@ class Common:
     ] = False
 
 
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _refuse_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+
+class Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _refuse_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+
+def _refuse_repeats(command: Any, context: Any, arguments: list[str]) -> None:
+    """Of an option that takes one value, Typer would keep the last and drop the others."""
+    if context.resilient_parsing:  # the shell is completing
+        return
+    *_, met = command.make_parser(context).parse_args(list(arguments))
+    earlier = context.find_root().params if context.parent else {}
+    for option in met:
+        if option.param_type_name != "option" or option.multiple or option.is_flag:
+            continue
+        if met.count(option) > 1 or earlier.get(option.name) is not None:
+            raise UsageError(f"{' / '.join(option.opts)} is given twice, and takes one value.")
+
+
 def with_groups(function: Callable[..., None]) -> Callable[..., None]:
     """Typer sees a dataclass parameter's fields as options; the function gets the object."""
     declared = inspect.signature(function).parameters
@@ -66,7 +92,7 @@ def with_groups(function: Callable[..., None]) -> Callable[..., None]:
         if common.seed is None:
             common.seed = _context.find_root().params.get("seed")
         if common.threads:
-            from gptcli.threads import limit_threads
+            from gptcli.cores import limit_threads
 
             limit_threads(common.threads)
         if common.quiet:
@@ -87,18 +113,17 @@ def with_groups(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def _abandon_broken_stdout() -> None:
-    """Or Python would try it once more on its way out, and complain."""
     try:
         sys.stdout.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        terminal.abandon(sys.stdout)
 
 
 def _protect_inputs(options: dict[str, Any]) -> None:
     """No command writes over a file that it reads, or over a file of a model."""
     if not options.get("output") or not (output := Path(options["output"])).is_file():
         return
-    named = [Path(name) for key in ("input", "among") if (name := options.get(key))]
+    named = [Path(name) for name in (*(options.get("input") or ()), options.get("among")) if name]
     inputs = [path.stat() for path in named if path.exists()]
     with suppress(OSError, AttributeError):  # there may be no real stdin
         inputs.append(os.fstat(sys.stdin.fileno()))

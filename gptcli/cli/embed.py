@@ -68,6 +68,9 @@ def embed_command(
     top: Annotated[
         int, typer.Option(min=1, metavar="N", help="Neighbours or matches to list.")
     ] = 10,
+    truncate: Annotated[
+        bool, typer.Option("--truncate", help="Cut texts that are too long, and say how many.")
+    ] = False,
 ) -> None:
     """Turn text into vectors, and compare them.
 
@@ -81,7 +84,7 @@ def embed_command(
     from gptcli.analysis.edits import parse_sum
     from gptcli.analysis.neighbours import nearest
     from gptcli.analysis.word_map import word_map
-    from gptcli.text.reading import line_groups, read_argument, read_file
+    from gptcli.text.reading import read_argument, read_file
     from gptcli.text.tokens import distinct_words
     from gptcli.views import embedding as views
     from gptcli.views.word_map import WordMapView
@@ -108,6 +111,8 @@ def embed_command(
         raise UsageError(
             '--near and --analogy take no other text. Quote a sum, as in "re - uomo + donna".'
         )
+    if truncate and (tokens or word is not None):
+        raise UsageError("--truncate is for whole texts' vectors: drop --tokens or --word.")
     if layer is not None and (by_table or tokens):
         raise UsageError(
             "--near, --analogy and --tokens read the embedding table, which has no --layer."
@@ -124,9 +129,7 @@ def embed_command(
             words = distinct_words(read_file(among, source.encoding)) if among else None
             yield views.NeighboursView(nearest(model, terms, top, words))
         elif as_map:
-            listed = given or [
-                line.strip() for group in line_groups(source.chunks(None)) for line in group
-            ]
+            listed = given or [line.strip() for group in source.line_groups(None) for line in group]
             yield WordMapView(
                 word_map(
                     model,
@@ -136,18 +139,19 @@ def embed_command(
                 )
             )
         elif search is not None:
-            (query,) = embedding.embed(model, [[read_argument(search)]], layer)
-            lines = embedding.embed(model, line_groups(source.chunks(joined)), layer)
+            (query,) = embedding.embed(model, [[read_argument(search)]], layer, truncate=truncate)
+            lines = embedding.embed(model, source.line_groups(joined), layer, truncate=truncate)
             yield views.SearchView(embedding.search(query, _counted(lines, source, True), top))
         elif tokens:
             for text in given if len(given) > 1 else source.texts(joined):
-                yield views.TokenVectorsView(
-                    embedding.token_rows(model, text), text, model.read(text).ids
-                )
+                rows, ids = embedding.token_rows(model, text)
+                yield views.TokenVectorsView(rows, text, ids)
         elif len(given) > 1 and not source.lines:
-            yield views.SimilaritiesView(embedding.compare(model, given, layer, word))
+            yield views.SimilaritiesView(
+                embedding.compare(model, given, layer, word, truncate=truncate)
+            )
         else:
-            found = embedding.embed(model, source.groups(joined), layer, word)
+            found = embedding.embed(model, source.groups(joined), layer, word, truncate=truncate)
             for each in _counted(
                 found, source, source.lines and bool(out.output or not sys.stdout.isatty())
             ):
@@ -165,7 +169,7 @@ def _counted(
     if not shown:
         yield from batches
         return
-    size = source.input.stat().st_size if source.input and source.input.is_file() else None
+    size = sum(path.stat().st_size for path in source.input or [] if path.is_file()) or None
     with terminal.progress("{task.fields[lines]:,} lines") as bar:
         task, lines = bar.add_task("", total=size, lines=0), 0
         for batch in batches:

@@ -33,7 +33,7 @@ def export_command(
     from gptcli.checkpoint.loading import load_model
     from gptcli.files import replacing
 
-    model = load_model(choice.name())
+    model = load_model(choice.name(), thorough=True)
     with replacing(output) as scratch:
         export_gguf(model, scratch)
     terminal.say(f"Saved {output}. Try: llama-completion -m {shlex.quote(str(output))} -p TEXT")

@@ -2,8 +2,9 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +12,9 @@ import typer
 
 from gptcli.cli import terminal
 from gptcli.errors import NEEDS_TEXT, GptError, UsageError
-from gptcli.text.reading import line_groups, read_argument, read_file, read_stream
+from gptcli.text.lines import MOST_CHARACTERS, line_groups
+from gptcli.text.reading import read_argument, read_file, read_stream
 
-MOST_CHARACTERS = 10_000_000  # of a text that is held whole
 _PATIENCE = 1.0  # seconds
 
 TextArgument = Annotated[
@@ -23,7 +24,13 @@ TextArgument = Annotated[
     ),
 ]
 InputFile = Annotated[
-    Path | None, typer.Option("--input", "-i", metavar="FILE", help="Read the text from a file.")
+    list[Path] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="FILE",
+        help="Read the text from a file; with --lines, from several.",
+    ),
 ]
 Encoding = Annotated[
     str | None,
@@ -40,19 +47,30 @@ class Source:
     encoding: Encoding = None
 
     def chunks(self, argument: str | None) -> Iterator[str]:
-        """The text exactly as it is read. Stdin is left alone when there is any other."""
+        """One text, exactly as it is read."""
+        if len(self.input or []) > 1:
+            raise UsageError("This reads one text, so it takes one -i. Several go with --lines.")
+        return chain.from_iterable(chunks for _, chunks in self._inputs(argument))
+
+    def line_groups(self, argument: str | None) -> Iterator[list[str]]:
+        for name, chunks in self._inputs(argument):
+            yield from line_groups(chunks, name)
+
+    def _inputs(self, argument: str | None) -> Iterator[tuple[str, Iterable[str]]]:
+        """Each with its name. Stdin is left alone when there is any other."""
         if argument is not None and self.input:
             raise UsageError("Give the text as an argument or with -i, not both.")
         if argument is not None:
-            yield read_argument(argument)
-        elif self.input and str(self.input) != "-":
-            chunks = read_file(self.input, self.encoding)
-            if not (first := next(chunks, "")):
-                raise GptError(f"{self.input} is empty.")
-            yield first
-            yield from chunks
-        elif self.input or stdin_is_piped():
-            yield from read_stdin(self.encoding)
+            yield "the argument", [read_argument(argument)]
+        elif not self.input and stdin_is_piped():
+            yield "stdin", read_stdin(self.encoding)
+        for path in self.input or []:
+            if str(path) == "-":
+                yield "stdin", read_stdin(self.encoding)
+            elif first := next(chunks := read_file(path, self.encoding), ""):
+                yield str(path), chain([first], chunks)
+            else:
+                raise GptError(f"{path} is empty.")
 
     def whole(self, argument: str | None, limit: float = MOST_CHARACTERS) -> str:
         parts, size = [], 0
@@ -77,7 +95,7 @@ class Source:
                 raise UsageError(NEEDS_TEXT)
             yield [text]
             return
-        groups = line_groups(self.chunks(argument))
+        groups = self.line_groups(argument)
         if not (first := next(groups, [])):
             raise UsageError(NEEDS_TEXT)
         yield first
@@ -88,7 +106,7 @@ class Source:
 
 
 def stdin_is_piped() -> bool:
-    return sys.stdin is not None and not sys.stdin.isatty()
+    return not sys.stdin.isatty()
 
 
 def read_stdin(encoding: str | None) -> Iterator[str]:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from gptcli.errors import Note
 from gptcli.views.escaping import visible
@@ -24,6 +24,10 @@ def start() -> None:
     global _quiet
     _quiet = False
     console.cache_clear()
+    if sys.stderr is None:  # closed, as by 2>&-
+        sys.stderr = io.StringIO()
+    if sys.stdin is None:
+        sys.stdin = io.TextIOWrapper(io.BytesIO())
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and stream.isatty():
             stream.reconfigure(errors="replace")
@@ -86,10 +90,18 @@ def error(message: str) -> None:
 
 
 def _to_stderr(message: str, style: str) -> None:
-    if sys.stderr.isatty():  # rich keeps clear of a progress bar
-        console(True).print(visible(message), style=style, soft_wrap=True)
-    else:
-        print(visible(message), file=sys.stderr, flush=True)
+    try:
+        if sys.stderr.isatty():  # rich keeps clear of a progress bar
+            console(True).print(visible(message), style=style, soft_wrap=True)
+        else:
+            print(visible(message), file=sys.stderr, flush=True)
+    except OSError:  # no one is listening any more, which is no reason to stop the work
+        abandon(sys.stderr)
+
+
+def abandon(stream: TextIO) -> None:
+    """Send what is still written to a broken stream nowhere. Python would try again at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextmanager

@@ -31,7 +31,21 @@ class Flags:
         str | None, _option("DURATION", "The best model that fits this time: 60, 90s, 5m, 2h.")
     ] = None
     steps: Annotated[int | None, _option("N", "Optimizer steps.")] = None
-    val: Annotated[str | None, _option("FILE", "Validation text. [default: the last tenth]")] = None
+    val: Annotated[
+        str | None, _option("FILE", "The held-out text. [default: a tenth, from all over]")
+    ] = None
+    field: Annotated[
+        str | None, _option("NAME", "The records' field to learn from. [default: text]")
+    ] = None
+    raw: Annotated[
+        bool | None, typer.Option("--raw", help="Read each file as plain text, exactly as it is.")
+    ] = None
+    allow_special: Annotated[
+        bool | None,
+        typer.Option(
+            "--allow-special", help="Read spellings such as <|im_end|> as special tokens."
+        ),
+    ] = None
     lines: Annotated[
         bool | None, typer.Option("--lines", help="Each line is a document, as in a list of names.")
     ] = None
@@ -67,7 +81,9 @@ def train_command(
     corpus: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="CORPUS...", show_default=False, help="Text files, folders, or - for stdin."
+            metavar="CORPUS...",
+            show_default=False,
+            help="Text, JSONL, JSON, CSV or TSV files, also compressed; folders; or - for stdin.",
         ),
     ] = None,
     output: Annotated[

@@ -10,6 +10,7 @@ from operator import eq
 import numpy as np
 
 from gptcli.checkpoint.loading import Model
+from gptcli.cores import thread_count
 from gptcli.errors import note
 from gptcli.fusion import compiled
 from gptcli.generation.stepper import Stepper
@@ -20,7 +21,7 @@ from gptcli.model.parameters import count_parameters
 from gptcli.model.residency import packed
 from gptcli.model.transformer import forward
 from gptcli.model.tuning import MANY_TEXTS
-from gptcli.threads import each, in_team, team, thread_count
+from gptcli.threads import each, in_team, team
 
 _PREFILL_TOKENS = 1024  # of short prompts that are read together
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 96, 256  # tokens

@@ -44,6 +44,7 @@ class Config:
     token_types: int = 0  # BERT's table of sentence markers
     embed_scale: float = 1.0
     tied: bool = False  # the embedding table is also the output layer
+    output_layer: bool = True  # a base model may be saved without one
 
     norm: Literal["rms", "layer"] = "rms"
     norm_eps: float = 1e-5
@@ -74,6 +75,11 @@ class Config:
                 f"Rotary positions turn pairs of numbers, but each head has {self.rotary_width}. "
                 "Choose a width that is a multiple of twice the heads."
             )
+
+    @property
+    def predicts(self) -> bool:
+        """Whether it has logits for the next token."""
+        return self.causal and self.output_layer
 
     @property
     def rotary_width(self) -> int:

@@ -1,15 +1,18 @@
 """Multiplying by 16- and 8-bit weights, widened in registers. BLAS has no such routine."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-from llvmlite import binding, ir
-from numba import njit, prange, types
+from llvmlite import ir
+from numba import config, njit, prange, set_num_threads, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, overload
 
+from gptcli.cores import after_fork, free_cores
 from gptcli.model.arrays import Array
 from gptcli.replay import call_recorded
 from gptcli.threads import in_team
@@ -18,11 +21,24 @@ from gptcli.threads import in_team
 _CARRIERS = {np.dtype(ml_dtypes.bfloat16): np.uint16, np.dtype(np.float16): np.int16}
 
 # The floats in one of this processor's registers, and how many rows of x its registers can serve.
-_FEATURES = binding.get_host_cpu_features()
-_LANES, _TALL = (16, 6) if _FEATURES.get("avx512f") else (8, 3) if _FEATURES.get("avx") else (4, 4)
+_SYSTEM, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+_LANES, _TALL = (16, 6) if "+avx512f" in _FEATURES else (8, 3) if "+avx" in _FEATURES else (4, 4)
+_HAS_FLOAT16 = "+f16c" in _FEATURES or not _SYSTEM.startswith("x86")
 _BLOCK = 12  # groups of four weight rows that stay in the cache while all of x goes by
 _WORD, _FLOAT = ir.IntType(32), ir.FloatType()
-_every_core = threading.Lock()
+_every_core = threading.Lock()  # some of numba's thread pools crash if two callers share them
+after_fork(lambda: _every_core.acquire(blocking=False))  # and OpenMP's does not survive a fork
+_pool = threading.local()
+
+
+def _compiled(**options: bool) -> Callable[[Callable[..., None]], Any]:
+    def compile_and_cache(function: Callable[..., None]) -> Any:
+        try:
+            return njit(function, nogil=True, cache=True, **options)
+        except RuntimeError:  # there is no folder that can be written
+            return njit(function, nogil=True, **options)
+
+    return compile_and_cache
 
 
 def operand(matrix: Array) -> Array:
@@ -44,23 +60,32 @@ def multiply(x: Array, matrix: Array, scales: Array) -> Array:
     """x · matrixᵀ · scales: [rows, in] × [out, in] → [rows, out]."""
     x = np.asanyarray(x, order="C")
     y = np.empty_like(x, order="C", shape=(len(x), len(matrix)))
-    call_recorded(_multiply if in_team.get() else _multiply_on_every_core, x, matrix, scales, y)
+    call_recorded(_multiply if in_team.get() else _multiply_on_free_cores, x, matrix, scales, y)
     return y
 
 
-def _multiply_on_every_core(x: Array, matrix: Array, scales: Array, y: Array) -> None:
-    with _every_core:  # some of numba's thread pools crash if two callers share them
+def _multiply_on_free_cores(x: Array, matrix: Array, scales: Array, y: Array) -> None:
+    cores = min(free_cores(), config.NUMBA_NUM_THREADS)
+    if cores == 1 or not _every_core.acquire(blocking=False):
+        _multiply(x, matrix, scales, y)
+        return
+    try:
+        if getattr(_pool, "size", None) != cores:
+            set_num_threads(cores)
+            _pool.size = cores
         _multiply_in_parallel(x, matrix, scales, y)
+    finally:
+        _every_core.release()
 
 
-@njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@_compiled()
 def _multiply(x: Array, matrix: Array, scales: Array, y: Array) -> None:
     values, steps = _to_suit(x, matrix)
     for first in range(0, (len(matrix) + 3) // 4, _BLOCK):
         _block(values, matrix, steps, scales, y, first)
 
 
-@njit(parallel=True, nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@_compiled(parallel=True)
 def _multiply_in_parallel(x: Array, matrix: Array, scales: Array, y: Array) -> None:
     values, steps = _to_suit(x, matrix)
     for block in prange(-(-len(matrix) // (4 * _BLOCK))):
@@ -94,7 +119,7 @@ def _rounded_only_for_int8(x: Array, matrix: Array) -> Any:
     return _to_suit if matrix.dtype == types.int8 else unchanged
 
 
-@njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@_compiled()
 def _block(x: Array, matrix: Array, steps: Array, scales: Array, y: Array, first: int) -> None:
     row, last = 0, len(matrix) - 1
     quarter = last // 4 + 1
@@ -184,8 +209,12 @@ def _widened(builder: Any, bits: Any, stored: Any) -> Any:
     """The bits of stored floats, as float32."""
     count = bits.type.count
     floats, words = ir.VectorType(_FLOAT, count), ir.VectorType(_WORD, count)
-    if stored == types.int16:
+    if stored == types.int16 and _HAS_FLOAT16:
         return builder.fpext(builder.bitcast(bits, ir.VectorType(ir.HalfType(), count)), floats)
+    if stored == types.int16:  # move sign and number into place, then mend the exponent's bias
+        moved = builder.shl(builder.sext(bits, words), words([13] * count))
+        moved = builder.and_(moved, words([0x8FFFE000 - 2**32] * count))
+        return builder.fmul(builder.bitcast(moved, floats), floats([2.0**112] * count))
     if stored == types.uint16:  # bfloat16 is the top half of a float32
         bits = builder.shl(builder.zext(bits, words), words([16] * count))
     return builder.bitcast(bits, floats)

@@ -7,8 +7,10 @@ from types import ModuleType
 import numpy as np
 
 from gptcli.model.arrays import Array
+from gptcli.threads import helpers
 
 _TILE_VALUES = 2**19  # weights widened at a time: 2 MB, which stays in the processor's cache
+_WORTH_SHARING = 2**24  # multiplications
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,25 @@ def widened(weight: Array | Packed) -> Array:
     return weight if _suits_blas(weight) else weight.astype(np.float32)
 
 
+def matmul(a: Array, b: Array) -> Array:
+    """[rows, inner] × [inner, columns]. Each thread of a lent team takes a share."""
+    team = helpers.get()
+    if team is None or a.size * b.shape[1] < _WORTH_SHARING:
+        return a @ b
+    y = np.empty((len(a), b.shape[1]), np.result_type(a, b))
+    by_rows = len(a) > b.shape[1]
+    edges = np.linspace(0, y.shape[not by_rows], team.size + 1).astype(int)
+
+    def share(part: slice) -> None:
+        if by_rows:
+            np.matmul(a[part], b, out=y[part])
+        else:
+            np.matmul(a, b[:, part], out=y[:, part])
+
+    team.one_each(share, list(map(slice, edges, edges[1:])))
+    return y
+
+
 def times_transposed(x: Array, weight: Array | Packed) -> Array:
     """[rows, in] × [out, in] → [rows, out]."""
     if isinstance(weight, Packed):
@@ -53,9 +74,9 @@ def times_transposed(x: Array, weight: Array | Packed) -> Array:
             return times_transposed(x, weight.values) * weight.scales
         y: Array = _kernels().multiply(x, weight.operand, weight.scales)
         return y
-    y = np.empty_like(x, order="C", shape=(len(x), len(weight)))
     if _suits_blas(weight):
-        return np.matmul(x, weight.T, out=y)
+        return matmul(x, weight.T)
+    y = np.empty_like(x, order="C", shape=(len(x), len(weight)))
     for rows in _tiles(weight):
         np.matmul(x, widened(weight[rows]).T, out=y[:, rows])
     return y

@@ -10,7 +10,7 @@ import numpy as np
 
 from gptcli.fusion import fused
 from gptcli.model.arrays import Array, Ids
-from gptcli.model.matmul import Packed, times_transposed, widened
+from gptcli.model.matmul import Packed, matmul, times_transposed, widened
 from gptcli.model.tape import Backward, Gradients, differentiable
 
 IGNORED = -1  # a target that counts for nothing: padding
@@ -39,8 +39,8 @@ def linear(x: Array, weight: Array | Packed, bias: Array | None) -> tuple[Array,
 
     def backward(dy: Array) -> Gradients:
         dy = _rows(dy)
-        dx = dy @ widened(weight)
-        return dx.reshape(x.shape), dy.T @ rows, None if bias is None else _column_sums(dy)
+        dx = matmul(dy, widened(weight))
+        return dx.reshape(x.shape), matmul(dy.T, rows), None if bias is None else _column_sums(dy)
 
     return y.reshape(*x.shape[:-1], -1), backward
 

@@ -49,7 +49,7 @@ def iter_weight_shapes(config: Config) -> Iterator[tuple[str, Shape]]:
         yield from linear(f"{block}.mlp.down", width, config.mlp_width, config.mlp_bias)
     if config.final_norm:
         yield from norm("ln_final")
-    if config.causal and not config.tied:
+    if config.predicts and not config.tied:
         yield "unembed.weight", (config.vocab_size, width)
 
 
@@ -81,5 +81,5 @@ def flops_a_token(config: Config) -> tuple[int, int]:
     """Forward multiplications and additions: in the matrices, and for each token attended to."""
     block = weight_shapes(replace(config, layers=1))
     matrices = sum(math.prod(s) for n, s in block.items() if len(s) == 2 and "blocks" in n)
-    output = config.vocab_size * config.width if config.causal else 0
+    output = config.vocab_size * config.width if config.predicts else 0
     return 2 * (config.layers * matrices + output), 4 * config.layers * qkv_widths(config)[0]

@@ -38,7 +38,7 @@ def packed(model: Transformer, *, int8: bool = False) -> Transformer:
         return weight if weight.ndim == 1 or _is_table(name) else pack(weight, int8=int8)
 
     weights = {name: laid_out(name, weight) for name, weight in model.weights.items()}
-    if model.config.causal and "unembed.weight" not in weights:
+    if model.config.predicts and "unembed.weight" not in weights:
         weights["unembed.weight"] = pack(output_table(model), int8=int8)
     return replace(model, weights=weights)
 

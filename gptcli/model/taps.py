@@ -39,7 +39,7 @@ def activation_names(config: Config) -> list[str]:
             for name in ("resid_pre", *block, "resid_post")
         ),
         *(["ln_final.normalized"] if config.final_norm else []),
-        *(["logits"] if config.causal else []),
+        *(["logits"] if config.predicts else []),
     ]
 
 

@@ -24,6 +24,7 @@ from gptcli.model.positions import rope_speeds, rope_turns, rotate, sinusoids
 from gptcli.model.tape import is_recording
 from gptcli.model.taps import Taps, chain
 from gptcli.model.tuning import tuned
+from gptcli.threads import blas_on_free_cores
 
 
 @dataclass(frozen=True)
@@ -158,14 +159,15 @@ def final_norm(model: Transformer, x: Array, taps: Taps | None = None) -> Array:
 @np.errstate(all="ignore")
 def unembed(model: Transformer, x: Array, taps: Taps | None = None) -> Array:
     """The residual stream [..., width] → a score for each possible next token [..., vocab]."""
-    logits = ops.linear(final_norm(model, x, taps), output_table(model), None)
+    with blas_on_free_cores():
+        logits = ops.linear(final_norm(model, x, taps), output_table(model), None)
     return _Pass(model, taps or {}).tap("logits", logits if is_recording() else _checked(logits))
 
 
 def output_table(model: Transformer) -> Any:
     """[vocab, width]: a token's logit is its row times the normalised stream."""
-    if not model.config.causal:
-        raise GptError("An encoder does not predict the next token.")
+    if not model.config.predicts:
+        raise GptError("This model does not predict the next token.")
     return model.weights["unembed.weight" if "unembed.weight" in model.weights else "embed.weight"]
 
 

@@ -1,13 +1,13 @@
 """How a forward pass is run, which changes its speed and nothing else."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from gptcli.fusion import compiled
 from gptcli.model.config import Config
 from gptcli.model.matmul import Packed
-from gptcli.threads import one_blas_thread
+from gptcli.threads import blas_on_free_cores, blas_threads
 
 MANY_TEXTS = 64  # at once are a sign that more will follow
 
@@ -21,6 +21,6 @@ def is_long_job(config: Config, tokens: int, texts: int = 1) -> bool:
 def tuned(config: Config, weights: Mapping[str, Any], tokens: int) -> Iterator[None]:
     packed = isinstance(weights, dict) and isinstance(weights["blocks.0.mlp.up.weight"], Packed)
     # The kernel has threads of its own, and BLAS's would spin against them.
-    blas = one_blas_thread() if packed else nullcontext()
+    blas = blas_threads(1) if packed else blas_on_free_cores()
     with compiled(packed or is_long_job(config, tokens)), blas:
         yield

@@ -1,4 +1,4 @@
-"""Tokenizing a text of any size in flat memory.
+"""Tokenizing a text of any size, fast and in flat memory.
 
 Most tokenizers never join a word to the space after it. A text can then be cut at those spaces,
 and each distinct piece encoded only once, which is several times faster than encoding it all.
@@ -6,25 +6,22 @@ A vocabulary of GPT-2's kind has a faster way still, in express.py.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from gptcli.text.express import LONGEST_TEXT, express_encoder
 from gptcli.text.tokenizer import Tokenizer
-from gptcli.threads import thread_count
+from gptcli.threads import each
 
 Form = TypeVar("Form")
 
-# Ways to cut, finest first: where a space or a line end follows a word, or only where a space does.
-_CUTS = [re.compile(rf"\s*+\S++(?:[^\S{gap}]\s*+\S*+)*+|\s+") for gap in (" \n", " ")]
-# As many words as the express encoder takes at once; failing that, one huge word.
-_LONG_CUT = re.compile(rf"(?s:.{{0,{LONGEST_TEXT - 1}}})\S(?=[ \n])|{_CUTS[0].pattern}")
+_GAPS = (" \n", " ")  # that may part a word from what follows it, finest first
 _EXPRESS_PAYS = 20  # characters of text for each token that must first be checked
-_WORD_EDGE = re.compile(r"(?<=\w)(?=\W)")
 _REMEMBERED = 500_000  # distinct pieces, about 100 MB
 _LONGEST_PIECE = 2**18
+_BATCH = 2**17  # characters
 _PROBE = "of the  New York, it's 1 000 e. g.\n\n in a\tb (c)\nd;\ne:\n\nf.\ng,\n d'un è 人 生 \n"
 
 
@@ -34,8 +31,8 @@ class BulkEncoder(Generic[Form]):
     def __init__(self, tokenizer: Tokenizer, form: Callable[[list[int]], Form]) -> None:
         self._tokenizer, self._form = tokenizer, form
         self._known: dict[str, Form] = {}
-        self._characters = 0
-        self._cut = next((cut for cut in _CUTS if _changes_no_id(tokenizer, cut)), None)
+        self._characters = self._read = 0
+        self._gap = next((gap for gap in _GAPS if _changes_no_id(tokenizer, _words(gap))), None)
 
     def encode_whole(self, chunks: Iterable[str]) -> Iterator[list[Form]]:
         """`encode`, with the tokens that the tokenizer adds around a text."""
@@ -46,27 +43,39 @@ class BulkEncoder(Generic[Form]):
 
     def encode(self, chunks: Iterable[str]) -> Iterator[list[Form]]:
         """For each chunk of one text, the forms of the pieces that it completes."""
-        if self._cut is None:
-            yield self._forms(["".join(chunks)])
-            return
-        rest, read = "", 0
-        with ThreadPoolExecutor(thread_count()) as workers:
-            for chunk in filter(None, chunks):
-                read += len(chunk)
-                pays = read > _EXPRESS_PAYS * self._tokenizer.vocab_size
-                express = self._express if pays else None
-                # The last piece may go on in the next chunk.
-                *pieces, rest = (_LONG_CUT if express else self._cut).findall(rest + chunk)
-                yield list(workers.map(express, pieces)) if express else self._remembered(pieces)
-                if len(rest) > _LONGEST_PIECE and (end := self._last_safe_cut(rest)):
-                    yield self._forms([rest[:end]])
-                    rest = rest[end:]
-        yield self._forms([rest])
+        rest, chunks = "", filter(None, chunks)
+        while self._gap and len(rest) <= _LONGEST_PIECE:
+            if not (chunk := next(chunks, "")):
+                yield self._forms([rest])
+                return
+            express = self._express_for(len(chunk))
+            # The last piece may go on in the next chunk.
+            *pieces, rest = (_passages if express else _words)(self._gap).findall(rest + chunk)
+            yield self._expressed(express, pieces) if express else self._remembered(pieces)
+        for stretch in self._tokenizer.encode_long(chain([rest], chunks)):
+            yield [self._form(stretch.ids)]
+
+    def encode_each(self, texts: Sequence[str]) -> list[Form]:
+        """Many short texts, each on its own."""
+        express = self._express_for(sum(map(len, texts)))
+        return self._expressed(express, texts) if express else self._forms(texts)
+
+    def _express_for(self, characters: int) -> Callable[[str], list[int]] | None:
+        self._read += characters
+        return self._express if self._read > _EXPRESS_PAYS * self._tokenizer.vocab_size else None
 
     @cached_property
-    def _express(self) -> Callable[[str], Form] | None:
-        encode = express_encoder(self._tokenizer)
-        return (lambda text: self._form(encode(text))) if encode else None
+    def _express(self) -> Callable[[str], list[int]] | None:
+        return express_encoder(self._tokenizer)
+
+    def _expressed(self, express: Callable[[str], list[int]], texts: Sequence[str]) -> list[Form]:
+        def encode(batch: Sequence[str]) -> list[Form]:
+            return [self._form(express(text)) for text in batch]
+
+        # On short texts, threads would spend their time passing Python's lock.
+        are_long = sum(map(len, texts)) > 2000 * len(texts)
+        batches = _batches(texts, LONGEST_TEXT)
+        return list(chain.from_iterable(each(encode, batches, in_parallel=are_long)))
 
     def _remembered(self, pieces: list[str]) -> list[Form]:
         if len(self._known) > _REMEMBERED or self._characters > 16 * _REMEMBERED:
@@ -80,22 +89,36 @@ class BulkEncoder(Generic[Form]):
             forms[place] = self._known[pieces[place]]
         return forms
 
-    def _forms(self, texts: list[str]) -> list[Form]:
-        return list(map(self._form, self._tokenizer.encode_bare(texts)))
+    def _forms(self, texts: Sequence[str]) -> list[Form]:
+        rows = map(self._tokenizer.encode_bare, _batches(texts, _BATCH))
+        return list(map(self._form, chain.from_iterable(rows)))
 
-    def _last_safe_cut(self, text: str) -> int:
-        """For text without spaces: a word's edge near the end where a cut changes no id, or 0."""
-        edges = _WORD_EDGE.finditer(text, len(text) - 20_000, len(text) - 200)
-        for end in reversed([edge.start() for edge in edges][-20:]):
-            before, after = text[max(end - 200, 0) : end], text[end : end + 200]
-            left, right, both = self._tokenizer.encode_bare([before, after, before + after])
-            if left + right == both:
-                return end
-        return 0
+
+def _batches(texts: Sequence[str], characters: int) -> list[Sequence[str]]:
+    step = max(characters * len(texts) // (sum(map(len, texts)) + 1), 1)
+    return [texts[start : start + step] for start in range(0, len(texts), step)]
+
+
+def _words(gap: str) -> re.Pattern[str]:
+    return re.compile(rf"\s*+\S++(?:[^\S{gap}]\s*+\S*+)*+|\s+")
+
+
+def _passages(gap: str) -> re.Pattern[str]:
+    """As many words as the express encoder takes at once; failing that, one huge word."""
+    return re.compile(rf"(?s:.{{0,{LONGEST_TEXT - 1}}})\S(?=[{gap}])|{_words(gap).pattern}")
 
 
 def _changes_no_id(tokenizer: Tokenizer, cut: re.Pattern[str]) -> bool:
+    """An added token may hold a space, or take the one after it."""
+
     def encode(text: str) -> list[int]:
         return list(tokenizer.backend.encode(text, add_special_tokens=False).ids)
 
+    added = tokenizer.backend.get_added_tokens_decoder().values()
+    if any(
+        (token.rstrip or len(cut.findall(f"{token.content}a")) > 1)
+        for token in added
+        if tokenizer.allow_special or not token.special
+    ):
+        return False
     return [token for piece in cut.findall(_PROBE) for token in encode(piece)] == encode(_PROBE)

@@ -13,6 +13,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import TypedDict
 
+from gptcli.cores import after_fork
 from gptcli.errors import GptError
 from gptcli.text.tokenizer import Tokenizer
 
@@ -52,7 +53,8 @@ def _render(tokenizer: Tokenizer, messages: Sequence[Message]) -> str:
     source = chat_template(tokenizer)
     roles = ("bos_token", "eos_token", "pad_token", "unk_token")
     names = {role: spelling for role in roles if (spelling := tokenizer.named(role))}
-    request = json.dumps([source, {"messages": messages, "add_generation_prompt": True, **names}])
+    given = {"messages": messages, "add_generation_prompt": True, "tools": None, "documents": None}
+    request = json.dumps([source, given | names])
     with _ONE_AT_A_TIME:
         worker = _worker()
         assert worker.stdin and worker.stdout
@@ -77,6 +79,17 @@ def _worker() -> "subprocess.Popen[str]":
     worker = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True)
     atexit.register(_stop, worker)
     return worker
+
+
+def _forget_worker() -> None:
+    """It answers the parent, and must outlive this process."""
+    global _ONE_AT_A_TIME
+    _ONE_AT_A_TIME = threading.Lock()
+    atexit.unregister(_stop)
+    _worker.cache_clear()
+
+
+after_fork(_forget_worker)
 
 
 def _stop(worker: "subprocess.Popen[str]") -> None:

@@ -12,16 +12,19 @@ from itertools import pairwise
 from typing import Any
 
 from gptcli.text.tokenizer import BYTE_OF, Tokenizer
+from gptcli.text.word_rules import WORDS_WITH_MARKS, word_rule
 
 LONGEST_TEXT = 2**14  # tiktoken's pattern matcher can run out of stack on a huge word
 # GPT-2's rule for words. In one atomic group, most of it runs without backtracking.
 _WORDS = r"(?>'(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+)|\s+(?!\S)|\s"
+_PATTERNS = {"gpt-2": _WORDS, "qwen35": WORDS_WITH_MARKS}
 _BEYOND_LATIN = re.compile("[^\0-\u021f]")
 
 
 def express_encoder(tokenizer: Tokenizer) -> Callable[[str], list[int]] | None:
     """`encode_bare` for one text, or None where tiktoken is not sure to agree with it."""
-    if not _splits_as_gpt2(tokenizer) or not (ranks := _ranks(tokenizer)):
+    pattern = _PATTERNS.get(word_rule(tokenizer) or "")
+    if not (pattern and _is_plain(tokenizer) and (ranks := _ranks(tokenizer))):
         return None
     import tiktoken
 
@@ -34,7 +37,7 @@ def express_encoder(tokenizer: Tokenizer) -> Callable[[str], list[int]] | None:
             text = normalizer.normalize_str(text)
         if not hasattr(own, "encoding"):  # threads that share one wait for each other
             own.encoding = tiktoken.Encoding(
-                "", pat_str=_WORDS, mergeable_ranks=ranks, special_tokens={}
+                "", pat_str=pattern, mergeable_ranks=ranks, special_tokens={}
             )
         ids: list[int] = own.encoding.encode_ordinary(text)
         return ids
@@ -42,15 +45,12 @@ def express_encoder(tokenizer: Tokenizer) -> Callable[[str], list[int]] | None:
     return encode
 
 
-def _splits_as_gpt2(tokenizer: Tokenizer) -> bool:
+def _is_plain(tokenizer: Tokenizer) -> bool:
     parts = tokenizer.specification
-    words, model = parts["pre_tokenizer"] or {}, parts["model"]
+    model = parts["model"]
     unusual = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
     return (
         parts["normalizer"] in (None, {"type": "NFC"})
-        and (words.get("type"), words.get("use_regex")) == ("ByteLevel", True)
-        and not words["add_prefix_space"]
-        and model["type"] == "BPE"
         and not any(map(model.get, unusual))
         and not tokenizer.allow_special
         and all(token["special"] for token in parts["added_tokens"])
@@ -75,6 +75,6 @@ def _ranks(tokenizer: Tokenizer) -> dict[bytes, int] | None:
 def _has_new_letters(text: str) -> bool:
     """The two libraries may know different versions of Unicode, so that only one sees a letter."""
     return not text.isascii() and any(
-        unicodedata.ucd_3_2_0.category(c) == "Cn" and unicodedata.category(c)[0] in "LNC"
+        unicodedata.ucd_3_2_0.category(c) == "Cn" and unicodedata.category(c)[0] in "LMNC"
         for c in set(_BEYOND_LATIN.findall(text))
     )

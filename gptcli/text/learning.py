@@ -1,13 +1,16 @@
 """Learning a vocabulary from a corpus: byte-level BPE, single characters, or whole words."""
 
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from gptcli.errors import UsageError, note
 from gptcli.text.tokenizer import Tokenizer
+from gptcli.text.tokens import marks_in
+from gptcli.text.word_rules import WORDS_WITH_MARKS
 
 END_OF_TEXT = "<|endoftext|>"  # also the start token
 UNKNOWN = "<|unknown|>"
@@ -17,19 +20,23 @@ _LONGEST_RUN = Regex(r"\S{256}")  # BPE training is quadratic in the length of a
 _WORD_OR_MARK = Regex(r"\w+(?:['’](?=\w))?|[^\w\s]|\n")
 
 
-def learn_bpe(texts: Iterable[str], vocab_size: int, *, lines: bool = False) -> Tokenizer:
+def learn_bpe(texts: Sequence[str], vocab_size: int, *, lines: bool = False) -> Tokenizer:
     """Start from the 256 bytes, and keep merging the pair that occurs most often."""
     if vocab_size < SMALLEST_BPE:
         raise UsageError(f"Byte-level BPE needs a --vocab-size of {SMALLEST_BPE} or more.")
     backend = _backend(models.BPE())
-    words = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    has_marks = _has_many_marks("".join(texts[:: len(texts) // 100 + 1]))
+    steps = [pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not has_marks)]
+    if has_marks:
+        steps.insert(0, pre_tokenizers.Split(Regex(WORDS_WITH_MARKS), "isolated"))
+    words = pre_tokenizers.Sequence(steps) if has_marks else steps[0]
     backend.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.Split(_LONGEST_RUN, "isolated"), words]
+        [pre_tokenizers.Split(_LONGEST_RUN, "isolated"), *steps]
     )
     trainer = trainers.BpeTrainer(
         vocab_size=vocab_size,
         min_frequency=2,
-        max_token_length=LONGEST_TOKEN,
+        max_token_length=LONGEST_TOKEN * (1 + has_marks),  # their letters take more bytes
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         special_tokens=[END_OF_TEXT],
         show_progress=False,
@@ -78,6 +85,12 @@ def learn_words(texts: Iterable[str], vocab_size: int, *, lines: bool = False) -
     )
     backend.add_special_tokens([UNKNOWN])
     return _finish(backend, lines, unk_token=UNKNOWN)
+
+
+def _has_many_marks(text: str) -> bool:
+    text = unicodedata.normalize("NFC", text)
+    marks = marks_in(text).replace("\ufe0f", "")  # that one only colours an emoji
+    return sum(map(text.count, marks)) > len(text) / 500
 
 
 def _backend(model: models.Model) -> tokenizers.Tokenizer:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 
 from gptcli.errors import UsageError
+from gptcli.text.lines import excerpt
 from gptcli.text.tokenizer import Tokenizer
-from gptcli.text.tokens import excerpt
 
 _SEPARATORS = re.compile(r"[\s,\[\]]+")
+_BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")  # how SentencePiece spells what it has no piece for
 _LOOK_BACK = 4  # a decoder may place a space by what came before
 
 
@@ -16,14 +17,17 @@ class TextStream:
     """The pieces that it returns join to the decoding of all the tokens."""
 
     def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int] = ()) -> None:
-        self._decode, self._byte_level = tokenizer.decode, tokenizer.byte_level
+        self._tokenizer, self._decode = tokenizer, tokenizer.decode
         specials = set(tokenizer.specials.values())
         spoken = [] if tokenizer.byte_level else [t for t in prompt if t not in specials]
-        self._settled = spoken[-_LOOK_BACK:]
+        whole = (token for token in reversed(spoken) if not self._is_byte(token))
+        self._settled = list(islice(whole, _LOOK_BACK))[::-1] or spoken
         self._waiting: list[int] = []
 
     def add(self, *tokens: int) -> str:
         self._waiting += tokens
+        if self._waiting and self._is_byte(self._waiting[-1]):
+            return ""  # a run of byte tokens is decoded as a whole, so it must end first
         text = self._unsettled()
         return "" if text.endswith("\ufffd") else self._settle(text)
 
@@ -31,12 +35,17 @@ class TextStream:
         """Whatever was waiting for the rest of a character that never came."""
         return self._settle(self._unsettled())
 
+    def _is_byte(self, token: int) -> bool:
+        if self._tokenizer.byte_level:
+            return False
+        return bool(_BYTE_TOKEN.fullmatch(self._tokenizer.backend.id_to_token(token) or ""))
+
     def _unsettled(self) -> str:
         before = self._decode(self._settled)
         return self._decode(self._settled + self._waiting)[len(before) :]
 
     def _settle(self, text: str) -> str:
-        if not self._byte_level:
+        if not self._tokenizer.byte_level:
             self._settled = self._waiting or self._settled
         self._waiting = []
         return text

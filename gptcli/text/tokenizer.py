@@ -12,7 +12,9 @@ import tokenizers
 from tokenizers import decoders, models, pre_tokenizers
 
 from gptcli.errors import GptError, UsageError, note
-from gptcli.text.tokens import Tokens
+from gptcli.text.lines import Line, described
+from gptcli.text.stretches import STRETCH, Span, Stretch, in_stretches
+from gptcli.text.tokens import PackedSpans, Tokens
 
 # Byte-level vocabularies spell each byte as one printable character: a space is Ġ.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -73,24 +75,17 @@ class Tokenizer:
         """Ids for these characters alone, with nothing added."""
         return self._ids(texts, False, self.allow_special if special is None else special)
 
-    def encode_word(self, word: str) -> list[int]:
-        """A word's ids as it stands inside a sentence: with its leading space, if spaces count."""
-        spaced = self.byte_level and not word[:1].isspace()
-        if not word or not (ids := self.encode_bare([" " + word if spaced else word])[0]):
-            raise UsageError(f"{word!r} has no tokens. Give a word.")
-        return ids
+    def encode_long(self, chunks: Iterable[str], special: bool | None = None) -> Iterator[Stretch]:
+        """`encode_bare` for one text of any length, in flat memory."""
 
-    def encode_known(self, words: Iterable[str]) -> dict[str, list[int]]:
-        """`encode_word` for those words that the vocabulary can spell. The rest are counted."""
-        known, unknown = {}, 0
-        for word in words:
-            try:
-                known[word] = self.encode_word(word)
-            except GptError:
-                unknown += 1
-        if unknown:
-            note(f"{unknown:,} of the words are not in this model's vocabulary, and are left out.")
-        return known
+        def encode(text: str) -> tuple[list[int], list[Span]]:
+            with self._reading(special=self.allow_special if special is None else special):
+                encoding = self.backend.encode(text, add_special_tokens=False)
+            return encoding.ids, encoding.offsets
+
+        for stretch in in_stretches(encode, chunks):
+            self._check(stretch.text, stretch.ids, stretch.spans)
+            yield stretch
 
     def split(self, text: str) -> Tokens:
         """Ids with their labels and their places in the text."""
@@ -98,15 +93,28 @@ class Tokenizer:
 
     def split_many(self, texts: Sequence[str]) -> list[Tokens]:
         with self._reading(special=self.allow_special):
-            encodings = self.backend.encode_batch(texts)
+            encodings = self.backend.encode_batch(_short(texts))
         return list(map(self._tokens, texts, encodings))
 
     def _tokens(self, text: str, encoding: tokenizers.Encoding) -> Tokens:
+        if len(text) > STRETCH:
+            return self._long_tokens(text)
         self._check(text, ids := encoding.ids)
         start = self._start(ids)
         own = zip(encoding.offsets, encoding.sequence_ids, strict=True)
         spans = [None] * len(start) + [None if origin is None else span for span, origin in own]
         return Tokens(text, start + ids, self.labels(start + ids), spans)
+
+    def _long_tokens(self, text: str) -> Tokens:
+        (ids, after), spans = self.added_around(), PackedSpans()
+        spans.extend([None] * len(ids))
+        shared: dict[int, int] = {}  # one object for each id, and not for each use of it
+        for origin, _, more, places in self.encode_long([text]):
+            ids += map(shared.setdefault, more, more)
+            spans.extend((origin + start, origin + end) for start, end in places)
+        ids += after
+        spans.extend([None] * len(after))
+        return Tokens(text, ids, self.labels(ids), spans)
 
     def added_around(self) -> tuple[list[int], list[int]]:
         """The ids that `encode` puts before and after any text."""
@@ -140,11 +148,15 @@ class Tokenizer:
 
     def _ids(self, texts: Sequence[str], add: bool, special: bool) -> list[list[int]]:
         with self._reading(special=special):
-            encodings = self.backend.encode_batch_fast(texts, add_special_tokens=add)
+            encodings = self.backend.encode_batch_fast(_short(texts), add_special_tokens=add)
         encoded = [each.ids for each in encodings]
-        if self._lossy:
-            for text, ids in zip(texts, encoded, strict=True):
-                self._check(text, ids)
+        for index, text in enumerate(texts):
+            if len(text) > STRETCH:
+                before, after = self.added_around() if add else ([], [])
+                own = (token for part in self.encode_long([text], special) for token in part.ids)
+                encoded[index] = [*before, *own, *after]
+            elif self._lossy:
+                self._check(text, encoded[index])
         return encoded
 
     @contextmanager
@@ -184,36 +196,39 @@ class Tokenizer:
         return re.compile(b"[%s]" % re.escape(bytes(missing))) if missing else None
 
     @cached_property
-    def _unknown_id(self) -> int | None:
+    def unknown_id(self) -> int | None:
         spelling = getattr(self.backend.model, "unk_token", None) or self.named("unk_token")
         return self.backend.token_to_id(spelling) if spelling else None
 
-    def _check(self, text: str, ids: list[int]) -> None:
+    def _check(self, text: str, ids: list[int], spans: list[Span] | None = None) -> None:
+        model = self.backend.model
         if self.byte_level:
             if self._missing_bytes and (lost := self._missing_bytes.search(text.encode())):
                 note(f"This tokenizer has no token for the byte 0x{lost[0].hex()}, and drops it.")
-        elif self._unknown_id in ids and not self._rare_words_allowed:
-            encoding = self.backend.encode(text, add_special_tokens=False)
-            spans = zip(encoding.ids, encoding.offsets, strict=True)
+        elif self.unknown_id in ids and not self._rare_words_allowed:
+            if spans is None:
+                encoding = self.backend.encode(text, add_special_tokens=False)
+                ids, spans = encoding.ids, encoding.offsets
+            tokens = zip(ids, spans, strict=True)
             unknown = dict.fromkeys(
-                text[a:b] for token, (a, b) in spans if token == self._unknown_id
+                text[a:b] for token, (a, b) in tokens if token == self.unknown_id
             )
-            self._report_unknown([piece for piece in unknown if piece not in self.specials])
-        elif self._unknown_id is None and isinstance(self.backend.model, models.BPE):
+            self._report_unknown([piece for piece in unknown if piece not in self.specials], text)
+        elif self.unknown_id is None and isinstance(model, models.BPE) and not model.byte_fallback:
             plain = self.backend.normalizer.normalize_str(text) if self.backend.normalizer else text
             if self.allow_special:
                 plain = re.sub("|".join(map(re.escape, self.specials)), "", plain)
-            self._report_unknown(
-                [c for c in sorted({*plain}) if self.backend.token_to_id(c) is None]
-            )
+            lacking = [c for c in sorted({*plain}) if self.backend.token_to_id(c) is None]
+            self._report_unknown(lacking, text)
 
-    def _report_unknown(self, pieces: list[str]) -> None:
+    def _report_unknown(self, pieces: list[str], text: str) -> None:
         if not pieces:
             return
         listed = ", ".join(map(repr, pieces[:8])) + (", …" if len(pieces) > 8 else "")
-        if isinstance(self.backend.model, models.WordLevel) or self._unknown_id is None:
+        if isinstance(self.backend.model, models.WordLevel) or self.unknown_id is None:
+            where = f", in {described(text)}" if isinstance(text, Line) else ""
             raise GptError(
-                f"This model's vocabulary does not have {listed}. "
+                f"This model's vocabulary does not have {listed}{where}. "
                 "Leave that out, or train with --tokenizer bpe, which can spell anything."
             )
         note(f"This tokenizer does not know {listed}, and reads it as its unknown token.")
@@ -224,3 +239,8 @@ class Tokenizer:
         apart = pre_tokenizers.Split(tokenizers.Regex(starts), "merged_with_previous")
         steps = [step for step in (self.backend.pre_tokenizer, apart) if step]
         self.backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
+
+
+def _short(texts: Sequence[str]) -> list[str]:
+    """With a blank in the place of each text that must go in stretches."""
+    return [text if len(text) <= STRETCH else "" for text in texts]

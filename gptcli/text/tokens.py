@@ -2,18 +2,17 @@
 
 import re
 import unicodedata
-from bisect import bisect_right
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from itertools import chain
+from typing import Any, Literal
 
 from gptcli.errors import UsageError
-from gptcli.text.reading import line_groups
+from gptcli.text.lines import blocks, described
+from gptcli.text.stretches import Span
 
-_LETTER = r"[\w\u0300-\u036f\u0900-\u0dff]"  # \w leaves out accents and Indic vowel signs
 _IDEOGRAPH = r"[\u3400-\u9fff]"
-_RUN = rf"(?:(?!{_IDEOGRAPH}){_LETTER})+"
-WORD = re.compile(rf"{_IDEOGRAPH}|{_RUN}(?:['’]{_RUN})*|[^\w\s]+")
 
 
 @dataclass(frozen=True)
@@ -23,30 +22,57 @@ class Word:
     positions: list[int]  # of its tokens; empty if an earlier word's token covers it
 
 
+class PackedSpans(Sequence[Span | None]):
+    """The spans of a long text, in a seventh of a list's memory."""
+
+    def __init__(self) -> None:
+        self._edges = array("q")
+
+    def extend(self, spans: Iterable[Span | None]) -> None:
+        self._edges.extend(chain.from_iterable(span or (-1, -1) for span in spans))
+
+    def __len__(self) -> int:
+        return len(self._edges) // 2
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        start, end = self._edges[2 * index], self._edges[2 * index + 1]
+        return None if start < 0 else (start, end)
+
+
 @dataclass(frozen=True)
 class Tokens:
     text: str
     ids: list[int]
     labels: list[str]  # readable: " and", "è", "<0xF0><0x9F>" for part of a character
-    spans: list[tuple[int, int] | None]  # where each token is in the text; None if it was added
+    spans: Sequence[Span | None]  # where each token is in the text; None if it was added
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def words(self) -> list[Word]:
+    def words(self) -> Iterator[Word]:
         """The same words for any tokenizer. White space goes with the word after it."""
-        found = [Word(match[0], match.start(), []) for match in WORD.finditer(self.text)]
-        found = found or [Word(self.text, 0, [])]
-        ends = [(word.start or 0) + len(word.text) for word in found]
-        before: list[Word] = []
+        run = _run_of_letters(self.text)
+        matches = re.finditer(rf"{_IDEOGRAPH}|{run}(?:['’]{run})*+|[^\w\s]+", self.text)
+        found = (Word(match[0], match.start(), []) for match in matches)
+        word, following = next(found, Word(self.text, 0, [])), next(found, None)
         after: list[Word] = []
+        has_begun = False
         for position, span in enumerate(self.spans):
             if span is None:
-                added = before if position == len(before) else after
-                added.append(Word(self.labels[position], None, [position]))
-            else:
-                found[min(bisect_right(ends, span[0]), len(found) - 1)].positions.append(position)
-        return before + found + after
+                added = Word(self.labels[position], None, [position])
+                if has_begun:
+                    after.append(added)
+                else:
+                    yield added
+                continue
+            while following and span[0] >= (word.start or 0) + len(word.text):
+                yield word
+                word, following = following, next(found, None)
+            word.positions.append(position)
+            has_begun = True
+        yield from chain([word], [following] if following else [], found, after)
 
     def find(self, word: str) -> list[int]:
         """The positions of the tokens of a word's last occurrence."""
@@ -61,19 +87,30 @@ class Tokens:
                 return found
         if word in self.labels:
             return [len(self.labels) - 1 - self.labels[::-1].index(word)]
-        raise UsageError(f"The word {word!r} is not in {excerpt(self.text)!r}.")
+        raise UsageError(f"The word {word!r} is not in {described(self.text)}.")
 
 
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 
 
-def excerpt(text: str, length: int = 40) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
+def marks_in(text: str) -> str:
+    """Its accents and vowel signs that are characters of their own. `\\w` leaves them out."""
+    characters = () if text.isascii() else sorted(set(text))
+    return "".join(c for c in characters if unicodedata.category(c).startswith("M"))
+
+
+def _run_of_letters(text: str) -> str:
+    return rf"(?:(?!{_IDEOGRAPH})[\w{marks_in(text)}])++"
+
+
+def is_word(text: str) -> bool:
+    return len(text) <= 64 and bool(re.fullmatch(_run_of_letters(text), text))
 
 
 def distinct_words(chunks: Iterable[str]) -> set[str]:
     """The words of a list or a corpus, without its marks. An elided article is a word apart."""
     words: set[str] = set()
-    for lines in line_groups(chunks):
-        words.update(re.findall(_RUN, unicodedata.normalize("NFC", "\n".join(lines))))
+    for block in blocks(chunks):
+        text = unicodedata.normalize("NFC", block)
+        words.update(re.findall(_run_of_letters(text), text))
     return words

@@ -2,9 +2,9 @@
 
 import math
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain
+from itertools import accumulate, chain, groupby
 from typing import IO
 
 import numpy as np
@@ -12,10 +12,13 @@ import numpy as np
 from gptcli.model.arrays import Ids
 from gptcli.model.scoring import windows
 from gptcli.text.bulk import BulkEncoder
+from gptcli.text.express import LONGEST_TEXT
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.training.corpus import Corpus
+from gptcli.training.documents import END
 
 _KEPT = 2**21  # numbers; a column shorter than this is read only once
+_FEW_DOCUMENTS = 30
 
 
 class _Column:
@@ -33,9 +36,9 @@ class _Column:
 
     def read(self, start: int, count: int) -> Ids:
         """Once all is written."""
-        return (
-            self._whole[start : start + count] if self.count < _KEPT else self._read(start, count)
-        )
+        if self.count < _KEPT:
+            return self._whole[start : start + count]
+        return self._read(start, min(count, self.count - start))
 
     @cached_property
     def _whole(self) -> Ids:
@@ -59,16 +62,20 @@ class Dataset:
     ) -> None:
         self._ids = _Column(scratch(), "H" if tokenizer.vocab_size <= 2**16 else "I")
         self._starts = _Column(scratch(), "q") if corpus.lines else None
-        self._end_id, self._line_end = (
+        self._end_id, self._unknown_id = (
             end_id,
-            tokenizer.backend.encode("\n", add_special_tokens=False).ids,
+            None if tokenizer.byte_level else tokenizer.unknown_id,
         )
-        self.size = self.longest = 0  # in bytes; in tokens, of a line
-        if self._starts:
-            self._write_lines(corpus.line_parts(held_out), tokenizer, self._starts)
-        else:
-            self._write_documents(corpus.parts(held_out), tokenizer)
+        # With few beginnings to learn from, an empty prompt comes to mean "start a line".
+        line_end = tokenizer.backend.encode("\n", add_special_tokens=False).ids
+        self._as_beginning = line_end if corpus.documents < _FEW_DOCUMENTS else []
+        self.size = self.longest = self.unknown = 0  # in bytes; in tokens, of a line; in tokens
+        self._last_end = 0
+        self._write(corpus.chunks(held_out), tokenizer)
+        if not corpus.lines:  # the text may stop in the middle of a document
+            self._ids.count -= 1
         self.tokens = max(self._ids.count - 1, 0)  # that are predicted
+        self.distinct_tokens = self.tokens * corpus.distinct_share
         self.lines = self._starts.count - 1 if self._starts else 0
 
     def draw(self, first: int, count: int, length: int, seed: int) -> list[Ids]:
@@ -91,8 +98,8 @@ class Dataset:
                 continue
             spare = self.tokens - total * length + 1  # each pass cuts its windows at new places
             row = self._ids.read(index * length + int(nudge * spare), length + 1).copy()
-            if [row[0]] == self._line_end:
-                row[0] = self._end_id  # so that an empty prompt comes to mean "start a line"
+            if [row[0]] == self._as_beginning:
+                row[0] = self._end_id
             rows.append(row)
         return rows
 
@@ -110,31 +117,57 @@ class Dataset:
         start, end = self._starts.read(index, 2).tolist()
         return self._ids.read(start, end - start + 1)
 
-    def _write_documents(self, parts: Iterable[Iterable[str]], tokenizer: Tokenizer) -> None:
-        def measured(chunk: str) -> str:
-            self.size += len(chunk.encode())
-            return chunk
-
+    def _write(self, chunks: Iterator[str], tokenizer: Tokenizer) -> None:
         encoder = BulkEncoder(tokenizer, lambda ids: array(self._ids.code, ids).tobytes())
-        for chunks in map(iter, parts):
-            if first := next(chunks, ""):
-                self._ids.extend([self._end_id])
-                for pieces in encoder.encode(map(measured, chain([first], chunks))):
-                    self._ids.write(b"".join(pieces))
+        rest = ""
 
-    def _write_lines(
-        self, groups: Iterable[Sequence[str]], tokenizer: Tokenizer, starts: _Column
-    ) -> None:
-        starts.extend([0])
-        self._ids.extend([self._end_id])
-        for group in groups:
-            for first in range(0, len(group), 8192):
-                lines = group[first : first + 8192]
-                rows = [[*ids, self._end_id] for ids in tokenizer.encode_bare(lines)]
-                starts.extend(self._ids.count - 1 + end for end in accumulate(map(len, rows)))
-                self._ids.extend(chain.from_iterable(rows))
-                self.size += len("\n".join(lines).encode()) + 1
-                self.longest = max(self.longest, *map(len, rows))
+        def to_its_end() -> Iterator[str]:
+            """The document that `rest` starts, however many chunks it takes."""
+            nonlocal rest
+            for chunk in chain([rest], chunks):
+                text, end, rest = chunk.partition(END)
+                yield text
+                if end:
+                    return
+
+        def write_long(parts: Iterable[str]) -> None:
+            for forms in encoder.encode(map(self._measured, parts)):
+                self._write_ids(b"".join(forms))
+            self._end_documents([b""])
+
+        self._end_documents([b""])
+        while rest := rest or next(chunks, ""):
+            *whole, rest = rest.split(END)
+            for are_long, texts in groupby(whole, lambda text: len(text) > LONGEST_TEXT):
+                if are_long:
+                    for text in texts:
+                        write_long([text])
+                else:
+                    self._end_documents(encoder.encode_each(list(map(self._measured, texts))))
+            if rest:
+                write_long(to_its_end())
+        self.size -= 1 if self._starts else 2  # the first end, and the last unless it is a line's
+
+    def _measured(self, text: str) -> str:
+        self.size += len(text.encode())
+        return text
+
+    def _end_documents(self, rows: Sequence[bytes]) -> None:
+        """Write each row's ids and an end-of-text token, which counts as one byte of text."""
+        end = array(self._ids.code, [self._end_id]).tobytes()
+        if self._starts:
+            lengths = (len(row) // len(end) + 1 for row in rows)
+            ends = list(accumulate(lengths, initial=self._ids.count - 1))[1:]
+            self.longest = max(self.longest, int(np.diff(ends, prepend=self._last_end).max()))
+            self._starts.extend(ends)
+            self._last_end = ends[-1]
+        self._write_ids(end.join(rows) + end)
+        self.size += len(rows)
+
+    def _write_ids(self, data: bytes) -> None:
+        self._ids.write(data)
+        if self._unknown_id is not None:
+            self.unknown += int((np.frombuffer(data, self._ids.code) == self._unknown_id).sum())
 
 
 @lru_cache(maxsize=8)

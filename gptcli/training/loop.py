@@ -52,12 +52,16 @@ class Trainer:
         rows = sorted(self.data.draw(drawn, count, length, plan.seed), key=len)
         tokens = sum(len(row) - 1 for row in rows)
 
-        # Each thread takes a share of the rows through the forward and the backward pass.
-        # Rows of like length stay together, so that little padding is needed.
-        dealt: dict[int, list[Ids]] = {}
-        for row, end in zip(rows, accumulate(len(row) - 1 for row in rows), strict=True):
-            dealt.setdefault(end * self.workers.size // (tokens + 1), []).append(row)
-        shares = self.workers.one_each(lambda n: self._gradient(dealt[n], tokens, n), list(dealt))
+        if plan.is_large:
+            with self.workers.lent():
+                shares = [self._gradient(rows, tokens, 0)]
+        else:
+            # Each thread takes a share of the rows through the forward and the backward pass.
+            # Rows of like length stay together, so that little padding is needed.
+            dealt: dict[int, list[Ids]] = {}
+            for row, end in zip(rows, accumulate(len(row) - 1 for row in rows), strict=True):
+                dealt.setdefault(end * self.workers.size // (tokens + 1), []).append(row)
+            shares = self.workers.one_each(lambda n: self._gradient(dealt[n], tokens, n), [*dealt])
         if not math.isfinite(loss := sum(loss for loss, _ in shares)):
             raise NotNumbers
         throttle = plan.throttle(tally.steps, progress)

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gptcli.cores import thread_count
 from gptcli.errors import UsageError, note
 from gptcli.limits import require_memory
 from gptcli.model.config import Config, head_width
 from gptcli.model.parameters import count_parameters
 from gptcli.model.scoring import backward_bytes
-from gptcli.threads import thread_count
 from gptcli.training import sizing
 from gptcli.training.corpus import Corpus
 from gptcli.training.dataset import Dataset
@@ -64,10 +64,14 @@ class Plan:
         return self.steps * self.tokens_a_step * sizing.work_a_token(self.config, self.length)
 
     @property
+    def is_large(self) -> bool:
+        """If so, threads share each matrix product and not the rows, so one gradient is held."""
+        return count_parameters(self.config) > LARGE
+
+    @property
     def workers(self) -> int:
-        """A large model's products keep BLAS's own threads busy, and its gradient is held once."""
-        if count_parameters(self.config) > LARGE:
-            return 1
+        if self.is_large:
+            return thread_count()
         step_work = self.tokens_a_step * sizing.work_a_token(self.config, self.length)
         return max(min(thread_count(), self.batch, int(step_work / 0.003), sizing.MOST_WORKERS), 1)
 
@@ -90,7 +94,7 @@ def choose_shape(settings: Settings, corpus: Corpus, work: float) -> Settings:
     head_width(settings.width, settings.heads)
     usual = {
         "bpe": sizing.vocabulary_for(
-            settings.width, settings.layers, corpus.size, corpus.lines * corpus.line_count
+            settings.width, settings.layers, corpus.size, corpus.lines * corpus.documents
         ),
         "word": 8192,
     }
@@ -142,7 +146,7 @@ def make_plan(
     tokens = work / sizing.work_a_token(config, min(int(row), 96) if grows else int(row))
 
     # More work goes both into more steps and into larger ones.
-    usual_step = max(min(1.4 * tokens**0.5, data.tokens / 32, 16384), 512)
+    usual_step = max(min(1.4 * tokens**0.5, data.distinct_tokens / 32, 16384), 512)
     if count_parameters(config) > LARGE:
         usual_step = 512
     batch = settings.batch or 2 * max(round(usual_step / row / 2), 1)
@@ -151,9 +155,9 @@ def make_plan(
     steps = settings.steps or max(round(tokens / (batch * row)), 20)
     # Past so many passes, one long run is worse than a short one. Several short ones, of which
     # the best is kept, cannot be.
-    rounds = math.ceil(steps * batch * row / data.tokens / _MOST_PASSES)
+    rounds = math.ceil(steps * batch * row / data.distinct_tokens / _MOST_PASSES)
     rounds = max(min(rounds, steps // _FEWEST_STEPS), 1)
-    passes, a_round = steps * batch * row / data.tokens / rounds, steps // rounds
+    passes, a_round = steps * batch * row / data.distinct_tokens / rounds, steps // rounds
 
     optimizer = settings.optimizer or "muon"
     rates = _rates(settings, recipe, optimizer, a_round)
@@ -174,7 +178,8 @@ def make_plan(
         rounds,
         settings.seed,
     )
-    check_memory(config, length, min(batch, max(MICRO_BATCH // length, 1)), plan.workers)
+    rows = min(batch, max(MICRO_BATCH // length, 1))
+    check_memory(config, length, rows, 1 if plan.is_large else plan.workers)
     return plan
 
 

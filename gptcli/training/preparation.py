@@ -1,8 +1,9 @@
 """Everything before the first step: read the corpus, learn a tokenizer, make a plan and a model."""
 
-import sys
+import re
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -14,22 +15,23 @@ from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.loading import Model, load_model
 from gptcli.checkpoint.locate import locate
 from gptcli.checkpoint.vocabulary import read_tokenizer
-from gptcli.errors import GptError, UsageError
+from gptcli.errors import GptError, UsageError, note
 from gptcli.model.parameters import count_parameters
 from gptcli.model.residency import trainable
 from gptcli.model.transformer import Transformer
 from gptcli.text import learning
-from gptcli.text.reading import read_stream
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.training import plan as planning
 from gptcli.training import sizing
 from gptcli.training.corpus import Corpus
 from gptcli.training.dataset import Dataset
+from gptcli.training.documents import Reader
 from gptcli.training.presets import FINE_TUNING, PRESETS, Recipe, first_weights
 from gptcli.training.record import State
 from gptcli.training.settings import Settings
 
 _SAMPLE_A_TOKEN = 500  # bytes of text that BPE learns from, for each token that it must find
+_MOST_UNKNOWN = 0.1  # of the tokens
 _SHAPE = ("tokenizer", "vocab_size", "preset", "positions", "layers", "heads", "width")
 
 
@@ -40,7 +42,7 @@ class Prepared:
     model: Model
     training: Dataset
     validation: Dataset
-    fingerprint: str
+    corpus: Corpus
     work: float
 
 
@@ -60,7 +62,7 @@ def prepared(
         )
         recipe = _recipe(settings, source)
         settings = _with_defaults(settings, recipe)
-        corpus = _read_corpus(settings, Path(state.directory), stack)
+        corpus = _read_corpus(settings, Path(state.directory), scratch())
         if fingerprint not in (None, corpus.fingerprint):
             raise GptError(
                 "The corpus has changed since this run began. Put it back, or start a new run."
@@ -79,6 +81,7 @@ def prepared(
         if (start_id := tokenizer.start_id) is None:
             raise GptError("That tokenizer has no end-of-text token to put between documents.")
         end_ids = source.end_ids | {start_id} if source else frozenset({start_id})
+        _settle_special_spellings(settings, corpus, tokenizer)
         with tokenizer.rare_words_allowed():
             training, validation = (
                 Dataset(corpus, part, tokenizer, start_id, scratch) for part in (False, True)
@@ -87,6 +90,9 @@ def prepared(
             raise GptError(
                 "The corpus has too few tokens to both train on and hold some out. Add more text."
             )
+        if training.unknown and not fingerprint and not _learns_tokenizer(settings):
+            _check_unknown(training.unknown / training.tokens)
+        tokenizer.allow_special = False
 
         context = planning.choose_context(
             settings, training, work, source.config if source else None
@@ -104,9 +110,7 @@ def prepared(
             transformer = Transformer(config, first_weights(config, recipe.spread, plan.seed))
         model = Model(str(folder.path), folder, tokenizer, transformer, end_ids)
         del source  # Windows cannot replace a file that is still mapped
-        yield Prepared(
-            _resolved(settings, plan), plan, model, training, validation, corpus.fingerprint, work
-        )
+        yield Prepared(_resolved(settings, plan), plan, model, training, validation, corpus, work)
 
 
 def _source(settings: Settings, folder: Folder) -> Model | None:
@@ -116,7 +120,7 @@ def _source(settings: Settings, folder: Folder) -> Model | None:
         raise UsageError(
             f"--from keeps the model's shape and tokenizer, so drop --{fixed[0].replace('_', '-')}."
         )
-    source = load_model(settings.source)
+    source = load_model(settings.source, thorough=True)
     source.require_decoder()
     if source.folder.path.samefile(folder.path):
         raise UsageError(
@@ -145,36 +149,52 @@ def _with_defaults(settings: Settings, recipe: Recipe) -> Settings:
     if settings.time:
         fixed.pop("steps", None)
     preset = None if settings.source else "default"
-    return planning.filled(settings, **{"seed": 0, "lines": False, "preset": preset} | fixed)
-
-
-def _read_corpus(settings: Settings, directory: Path, stack: ExitStack) -> Corpus:
-    def place(name: str) -> tuple[Path, str | None]:
-        path = Path(name) if name == "-" or directory == Path.cwd() else directory / name
-        if name != "-" and (path.is_file() or path.is_dir() or not path.exists()):
-            return path, settings.encoding
-        # A pipe can be read only once, and the corpus is read several times.
-        copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "stdin"
-        stream = sys.stdin.buffer if name == "-" else stack.enter_context(path.open("rb"))
-        with copy.open("w", encoding="utf-8") as file:
-            file.writelines(
-                read_stream(stream, "stdin" if name == "-" else name, settings.encoding)
-            )
-        if not copy.stat().st_size:
-            raise GptError(
-                f"{'stdin' if name == '-' else name} is empty: there is no text "
-                "in it to learn from."
-            )
-        return copy, None
-
-    own_tokenizer = not settings.source and settings.tokenizer in (None, "bpe", "char", "word")
-    sources = list(map(place, settings.corpus or []))
-    return Corpus(
-        sources,
-        [place(settings.val)] if settings.val else [],
-        lines=bool(settings.lines),
-        nfc=own_tokenizer,
+    return planning.filled(
+        settings, **{"seed": 0, "raw": False, "lines": False, "preset": preset} | fixed
     )
+
+
+def _read_corpus(settings: Settings, directory: Path, scratch: IO[bytes]) -> Corpus:
+    def place(name: str) -> Path:
+        return Path(name) if name == "-" or directory == Path.cwd() else directory / name
+
+    reader = Reader(
+        settings.encoding,
+        settings.field,
+        bool(settings.raw),
+        bool(settings.lines),
+        nfc=_learns_tokenizer(settings),
+    )
+    validation = place(settings.val) if settings.val else None
+    return Corpus(list(map(place, settings.corpus or [])), validation, reader, scratch)
+
+
+def _learns_tokenizer(settings: Settings) -> bool:
+    return not settings.source and settings.tokenizer in (None, "bpe", "char", "word")
+
+
+def _settle_special_spellings(settings: Settings, corpus: Corpus, tokenizer: Tokenizer) -> None:
+    """A few are text that mentions them. Many could be either that, or meant as tokens."""
+    tokenizer.allow_special = bool(settings.allow_special)
+    if settings.allow_special or settings.raw or not tokenizer.specials:
+        return
+    text = corpus.glimpse()
+    found = Counter(re.findall("|".join(map(re.escape, tokenizer.specials)), text))
+    if found.total() >= max(5, len(text) / 50_000):
+        raise GptError(
+            f"The corpus is full of {' and '.join(s for s, _ in found.most_common(2))}, as this "
+            "model spells its special tokens. Add --allow-special to read them as those tokens, "
+            "or --raw to learn them as ordinary text."
+        )
+
+
+def _check_unknown(share: float) -> None:
+    if share > _MOST_UNKNOWN:
+        raise GptError(
+            f"This model's vocabulary does not have {share:.0%} of the corpus's words. "
+            "Train a new model, or start from one whose tokenizer is bpe, which can spell anything."
+        )
+    note(f"{share:.1%} of the corpus is not in this model's vocabulary, and becomes one token.")
 
 
 def _tokenizer(settings: Settings, corpus: Corpus) -> Tokenizer:

@@ -89,7 +89,7 @@ def train(
                     (folder.path / workspace.REQUEST).unlink()
                 raise
             yield run
-            workers = stack.enter_context(team(run.plan.workers, small=run.plan.config.width < 128))
+            workers = stack.enter_context(team(run.plan.workers, small=True))
             yield from _Run(run, state, workers, started).events(stop or threading.Event())
 
 
@@ -194,7 +194,7 @@ class _Run:
         state = State(
             self.settings.given(),
             self.directory,
-            self.run.fingerprint,
+            self.run.corpus.fingerprint,
             self.run.work,
             asdict(self.trainer.tally),
             self.seconds,

@@ -24,6 +24,9 @@ class Settings:
     corpus: list[str] | None = None
     val: str | None = None
     encoding: str | None = None
+    field: str | None = None
+    raw: bool | None = None
+    allow_special: bool | None = None
     lines: bool | None = None
     source: str | None = None  # `from` in YAML, as on the command line
     tokenizer: str | None = None
@@ -155,6 +158,7 @@ def _seconds(value: Any) -> float:
 
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_SWITCH: Reader = "true or false", lambda x: _BOOLEANS[str(x).lower()]
 _DURATION = "a duration such as 60, 90s, 5m or 2h", _seconds
 _READERS: dict[str, Reader] = {
     "corpus": (
@@ -163,7 +167,10 @@ _READERS: dict[str, Reader] = {
     ),
     "val": ("a path", _text),
     "encoding": ("a name", _text),
-    "lines": ("true or false", lambda x: _BOOLEANS[str(x).lower()]),
+    "field": ("a name", _text),
+    "raw": _SWITCH,
+    "allow_special": _SWITCH,
+    "lines": _SWITCH,
     "from": ("a model", _text),
     "tokenizer": ("bpe, char, word or a model", _text),
     "vocab_size": _whole(3, 10**6),

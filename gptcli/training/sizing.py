@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 
+from gptcli.cores import free_cores
 from gptcli.model.config import Config
 from gptcli.model.parameters import flops_a_token
 from gptcli.threads import team
@@ -47,7 +48,11 @@ def machine_speed() -> float:
         return 2 * x.size * weight.shape[1] / (time.perf_counter() - started)
 
     with team(MOST_WORKERS) as workers:
-        return max(workers.map(speed, range(12))) / _REFERENCE * math.pow(workers.size, 0.9)
+        return (
+            max(workers.map(speed, range(12)))
+            / _REFERENCE
+            * math.pow(min(workers.size, free_cores()), 0.9)
+        )
 
 
 def shape_for(work: float, corpus_bytes: int) -> tuple[int, int, int]:

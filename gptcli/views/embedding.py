@@ -11,7 +11,7 @@ from rich.text import Text
 from gptcli.analysis.embedding import Embeddings, Search, Similarities
 from gptcli.analysis.neighbours import Neighbours
 from gptcli.model.arrays import Array
-from gptcli.text.tokens import excerpt
+from gptcli.text.lines import excerpt
 from gptcli.views.escaping import Token, token_text
 from gptcli.views.grid import grid, grid_fits
 from gptcli.views.style import (

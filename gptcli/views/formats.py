@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import is_dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +25,34 @@ def json_parts(value: Any) -> Iterator[str]:
             yield f"{', ' if index else ''}{json.dumps(key)}: "
             yield from json_parts(item)
         yield "}"
-    elif getattr(value, "ndim", 0) > 1 and value.size > 10_000:
+    elif isinstance(value, Iterator):
+        yield "["
+        for index, some in enumerate(iter(lambda: list(islice(value, 1000)), [])):
+            yield ", " * bool(index) + _dumped(some)[1:-1]
+        yield "]"
+    elif _has_large_items(value):
         for index, item in enumerate(value):
             yield ", " if index else "["
             yield from json_parts(item)
         yield "]"
     else:
-        text = json.dumps(value, ensure_ascii=False, default=_plain)
-        yield _RAW_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+        yield _dumped(value)
+
+
+def _has_large_items(value: Any) -> bool:
+    if isinstance(value, list):
+        return 0 < len(value) < 16 and isinstance(value[0], dict)
+    return getattr(value, "ndim", 0) > 1 and value.size > 10_000
+
+
+def _dumped(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=_plain)
+    return _RAW_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Iterator):
+        return list(value)
     return fields_of(value) if is_dataclass(value) else value.tolist()
 
 

@@ -1,14 +1,16 @@
 """Surprise: of each token, of each word, across models, and against context."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 from rich.text import Text
 
 from gptcli.analysis.surprise import ContextUse, Score, WordScore
 from gptcli.model.arrays import Array
+from gptcli.text.lines import excerpt
 from gptcli.views.chart import Chart, Series
 from gptcli.views.escaping import Token
 from gptcli.views.style import (
@@ -25,22 +27,27 @@ from gptcli.views.style import (
 )
 from gptcli.views.view import Drawing, Row, View
 
-_LISTED, _WORST = 32, 12
+_LISTED, _WORST, _CHIPS = 32, 12, 40
 
 
 def score_data(score: Score) -> dict[str, Any]:
-    tokens, logprobs = score.tokens, [None, *(-score.losses).tolist()]
+    """The long lists are made as they are written."""
+    tokens, logprobs = score.tokens, _logprobs(score)
     return {
         "model": score.model,
         "loss": score.loss,
         "perplexity": score.perplexity,
         "bits_per_byte": score.bits_per_byte,
-        "tokens": [
+        "tokens": (
             {"token": label, "id": token, "logprob": logprob}
             for label, token, logprob in zip(tokens.labels, tokens.ids, logprobs, strict=True)
-        ],
+        ),
         "words": score.words(),
     }
+
+
+def _logprobs(score: Score) -> Iterator[float | None]:
+    return chain([None], map(float, -score.losses))
 
 
 @dataclass
@@ -80,12 +87,12 @@ class ScoreView(View):
                 [Token(word[0].word), *(x for w in word for x in (len(w.tokens), w.bits))]
                 for word in self._words()
             )
-        tokens, logprobs = self.scores[0].tokens, [None, *(-self.scores[0].losses).tolist()]
+        tokens, logprobs = self.scores[0].tokens, _logprobs(self.scores[0])
         return zip(range(len(tokens)), map(Token, tokens.labels), tokens.ids, logprobs, strict=True)
 
     def draw(self, width: int) -> Drawing:
         if self.totals_only:
-            yield title(self.scores[0].tokens.text)
+            yield title(excerpt(self.scores[0].tokens.text, 4 * width))
         else:
             long = len(self.scores[0].tokens) > _LISTED
             yield from (
@@ -120,8 +127,8 @@ class ScoreView(View):
     def _shows_words(self) -> bool:
         return self.by_word or len(self.scores) > 1
 
-    def _words(self) -> list[tuple[WordScore, ...]]:
-        return list(zip(*(score.words() for score in self.scores), strict=True))
+    def _words(self) -> Iterator[tuple[WordScore, ...]]:
+        return zip(*(score.words() for score in self.scores), strict=True)
 
     def _draw_tokens(self, width: int) -> Drawing:
         labels, bits = self.scores[0].tokens.labels, (self.scores[0].losses / math.log(2)).tolist()
@@ -145,21 +152,17 @@ class ScoreView(View):
         )
 
     def _draw_words(self, width: int) -> Drawing:
-        words, heading = self._words(), "Surprise of each word, in bits"
+        words, heading = list(islice(self._words(), _LISTED + 1)), "Surprise of each word, in bits"
         if len(words) > _LISTED:
-            ranked = sorted(words, key=lambda word: max(w.bits or 0 for w in word))
-            worst = {word[0].word: word for word in ranked}  # each word's worst occurrence
-            heading = f"The most surprising of {len(words):,} words, in bits"
-            words = sorted(worst.values(), key=lambda word: -max(w.bits or 0 for w in word))[
-                :_WORST
-            ]
+            words, count = _worst(self._words())
+            heading = f"The most surprising of {count:,} words, in bits"
         most = max(w.bits or 1e-9 for word in words for w in word) if words else 1
         room = (width - 16) // len(self.scores) - 26
 
         def cells(word: WordScore, colour: str) -> list[str | Text]:
             drawn = [bar((word.bits or 0) / most, room, colour)] if room > 2 else []
             return [
-                chips(word.tokens),
+                chips(word.tokens[:_CHIPS] + ["…"] * (len(word.tokens) > _CHIPS)),
                 "first" if word.bits is None else f"{word.bits:.1f}",
                 *drawn,
             ]
@@ -177,6 +180,20 @@ class ScoreView(View):
             for word in words
         )
         yield from (title(heading), "", table(["word", *header], rows))
+
+
+def _worst(words: Iterable[tuple[WordScore, ...]]) -> tuple[list[tuple[WordScore, ...]], int]:
+    """The most surprising ones, each at its worst, and how many words there are in all."""
+
+    def bits(word: tuple[WordScore, ...]) -> float:
+        return max(each.bits or 0 for each in word)
+
+    worst: dict[str, tuple[WordScore, ...]] = {}
+    count = 0
+    for word in words:
+        worst[word[0].word] = max(word, worst.get(word[0].word, word), key=bits)
+        count += 1
+    return sorted(worst.values(), key=bits, reverse=True)[:_WORST], count
 
 
 @dataclass
