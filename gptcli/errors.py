@@ -1,11 +1,37 @@
 """What the program tells its user when something is wrong, or worth knowing."""
 
+import re
 import warnings
 
 NEEDS_TEXT = "This needs some text. Give it as an argument, with -i FILE, or on stdin."
 
+# The command line's words, and a Python caller's for the same things.
+_IN_PYTHON = [
+    (r" Give it as an argument, with -i FILE, or on stdin\.", ""),
+    (r"(?<= )-m ([\w/-]+)", r'load("\1")'),
+    (r"(?<= )-m\b", "load()"),
+    (r"(?<![\w-])-o\b", "output"),
+    (r"--from\b", "from_"),
+    (r"--(resume|overwrite|raw|allow-special|truncate|bos|chat|lines|no-sink)\b", r"--\1=True"),
+    (r"(?<![\w'-])--([a-z][a-z-]*)", lambda flag: flag[1].replace("-", "_")),
+]
 
-class GptError(Exception):
+
+class _Said(Exception):
+    """`message` names the command line's flags. As a string, it names Python's arguments."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
+
+    def __str__(self) -> str:
+        text = self.message
+        for flag, argument in _IN_PYTHON:
+            text = re.sub(flag, argument, text)  # type: ignore[call-overload]
+        return text
+
+
+class GptError(_Said):
     """A failure with a known cause. The message names it and says what to do."""
 
 
@@ -14,11 +40,13 @@ class UsageError(GptError):
 
 
 class NotNumbers(GptError):
-    def __init__(self) -> None:
-        super().__init__("The model's outputs are not numbers: its weights or edits are broken.")
+    def __init__(
+        self, message: str = "The model's outputs are not numbers: its weights or edits are broken."
+    ) -> None:
+        super().__init__(message)
 
 
-class Note(UserWarning):
+class Note(_Said, UserWarning):
     """Something to know about a result. The command line prints each once, on stderr."""
 
 

@@ -13,7 +13,9 @@ from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.loading import load_model
 
 # With saves this frequent, most of the run's time is spent inside one.
-FLAGS = ["corpus.txt", *TINY, "--steps", "60", "--dropout", "0.1", "--checkpoint-every", "0.01"]
+SHAPE = ["corpus.txt", *TINY, "--dropout", "0.1"]
+OFTEN = ["--checkpoint-every", "0.01"]
+FLAGS = [*SHAPE, "--steps", "60", *OFTEN]
 
 
 def start(*arguments):
@@ -50,7 +52,9 @@ def kill_and_resume(times):
             time.sleep(moments.uniform(0.05, 1) * seconds)
             run.kill()
         assert_whole("m")
-        resumed = process("train", *FLAGS, "-o", "m", "--resume", "--checkpoint-every", "60")
+        resumed = process(
+            "train", *SHAPE, "--steps", 60, "-o", "m", "--resume", "--checkpoint-every", 60
+        )
         assert resumed.returncode == 0, resumed.stderr
         assert weights_of("m") == expected
         shutil.rmtree("m")

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -5,7 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
+import tokenizers
 from hypothesis import strategies
+from tokenizers import decoders, models, pre_tokenizers
 
 from gptcli.checkpoint import families
 from gptcli.checkpoint.saving import write_model
@@ -13,10 +17,13 @@ from gptcli.model.config import Config, Rope
 from gptcli.model.parameters import weight_shapes
 from gptcli.model.transformer import Transformer
 from gptcli.text.learning import learn_bpe
+from gptcli.text.tokenizer import Tokenizer
 from gptcli.training.presets import PRESETS
 
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT / "examples" / "corpus.txt"
+DATA = Path(os.environ.get("GPT_DATA", "/nonexistent")).absolute()
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="set GPT_DATA to the folder of corpora")
 GPT = [sys.executable, "-m", "gptcli"]
 TINY = ["--layers", "1", "--width", "16", "--heads", "2", "--context", "16", "--vocab-size", "300"]
 
@@ -113,6 +120,19 @@ def saved_model(path, config=SHAPES["default"], dtype=np.float32, **tokenizer_se
     tokenizer.settings = {**tokenizer.settings, **tokenizer_settings}
     write_model(path, random_model(config, dtype), tokenizer, [0])
     return path
+
+
+def byte_fallback_tokenizer():
+    """Of SentencePiece's kind: it puts a space in front, and spells strangers in bytes."""
+    merges = [("▁", "."), ("▁", "a"), ("r", "e"), ("▁", "re"), ("▁", "▁"), ("a", "a")]
+    pieces = ["<s>", *(f"<0x{byte:02X}>" for byte in range(256)), *"▁.,=0123456789areil"]
+    vocabulary = {piece: i for i, piece in enumerate([*pieces, *map("".join, merges)])}
+    backend = tokenizers.Tokenizer(models.BPE(vocabulary, merges, byte_fallback=True))
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    backend.decoder = decoders.Sequence([*steps, decoders.Strip(" ", left=1)])
+    backend.add_special_tokens(["<s>"])
+    return Tokenizer(backend, {"bos_token": "<s>"})
 
 
 def small_text(size=6000):

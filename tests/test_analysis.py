@@ -162,7 +162,7 @@ def test_patching_equals_one_whole_pass_for_each_patch(gpt, shape, by):
             return x
 
         logits = model.logits(forward(model.transformer, corrupt, taps={name: swap})[0, -1])
-        assert patched == pytest.approx(logits[model.token_id(".")], abs=1e-4)
+        assert patched == pytest.approx(logits[model.tokenizer.backend.token_to_id(".")], abs=1e-4)
 
 
 def test_one_learning_step_lowers_the_loss_by_about_what_the_gradient_promises(gpt):

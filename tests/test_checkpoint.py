@@ -3,6 +3,7 @@ import os
 import shutil
 import stat
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import ml_dtypes
@@ -12,6 +13,7 @@ from helpers import ROOT, SHAPES, random_model, saved_model
 from hypothesis import given, settings, strategies
 from safetensors.numpy import load_file, save_file
 
+from gptcli.checkpoint import hub
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.loading import load_model
 
@@ -110,7 +112,7 @@ def test_end_tokens_are_the_union_of_three_files():
     [
         ("default", {"model_type": "mamba"}, "mamba"),
         ("default", {"rope_scaling": {"rope_type": "yarn", "factor": 2}}, "yarn"),
-        ("default", {"rope_parameters": {"rope_type": "dynamic", "factor": 2}}, "dynamic"),
+        ("default", {"rope_parameters": {"rope_type": "longrope", "factor": 2}}, "longrope"),
         ("default", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("default", {"hidden_act": "mish"}, "mish"),
         ("default", {"quantization_config": {"bits": 4}}, "quantization_config"),
@@ -273,3 +275,37 @@ def test_finding_a_model(gpt, monkeypatch):
     assert "$GPT_MODEL" in gpt("inspect").err
     saved_model("models/demo")
     gpt("inspect", "-m", "demo").refused(2, "ambiguous")
+
+
+def test_a_hub_owner_may_also_be_a_folder_here(gpt, monkeypatch):
+    saved_model("google/mine")
+    monkeypatch.setattr(hub, "fetch", lambda name, weights: Folder(Path("google/mine")))
+    assert gpt("inspect", "-m", "google/bert-tiny").status == 0
+    gpt("inspect", "-m", "google/minee").refused(1, "Did you mean google/mine?")
+
+
+def test_a_pad_token_past_the_table_is_text(gpt):
+    folder = saved_model("m", replace(SHAPES["default"], vocab_size=292))
+    before, backend = logits(gpt, folder), load_model("m").tokenizer.backend
+    backend.add_special_tokens(["[PAD]"])
+    backend.save(str(folder / "tokenizer.json"))
+    assert logits(gpt, folder) == before
+    assert gpt("attend", "[PAD]", "--allow-special", "-m", "m", "--json").json["tokens"][0] == "["
+
+
+def test_a_base_model_with_no_output_layer_embeds(gpt):
+    flags = ["il gatto", "-m", saved_model("m")]
+    before = gpt("embed", *flags).out
+    edit_tensors("m", lambda tensors: tensors.pop("lm_head.weight"))
+    assert gpt("embed", *flags).out == before and gpt("inspect", "trace", *flags).status == 0
+    gpt("generate", *flags).refused(1, "output layer")
+
+
+def test_a_tied_table_that_is_stored_twice(gpt):
+    folder, table = saved_model("m", SHAPES["gpt2"]), "transformer.wte.weight"
+    before, count = logits(gpt, folder), gpt("inspect", "-m", "m", "--json").json["parameters"]
+    edit_tensors("m", lambda tensors: tensors.update({"lm_head.weight": tensors[table].copy()}))
+    assert logits(gpt, folder) == before
+    assert gpt("inspect", "-m", "m", "--json").json["parameters"] == count
+    edit_tensors("m", lambda tensors: tensors["lm_head.weight"][before[0]["id"]].fill(0))
+    assert logits(gpt, folder)[0] != before[0] and not load_model("m", thorough=True).config.tied

@@ -122,6 +122,10 @@ def test_special_tokens_only_on_request(gpt):
         (["embed", "--near", ""], "no tokens"),
         (["embed", "il", "--word", ""], "is not in"),
         (["tokenize", "il", "gatto"], "quotes"),
+        (["attend", "-i", "a.md", "-i", "b.md"], "one -i"),
+        (["generate", "", "-n", "1", "--max-tokens=2"], "twice"),
+        (["--seed", "1", "generate", "", "--seed", "2"], "twice"),
+        (["train", "c.txt", "--val", "a", "--val", "b"], "--val is given twice"),
     ],
 )
 def test_wrong_usage(gpt, arguments, word):
@@ -229,6 +233,17 @@ def test_a_full_stdout_is_one_line_of_error():
             "attend", "il", "-q", capture_output=False, stdout=full, stderr=subprocess.PIPE
         )
     assert (done.returncode, done.stderr) == (1, b"Error: No space left on device.\n")
+
+
+@pytest.mark.parametrize(
+    ("closing", "status", "said"),
+    [(">&-", 1, b"stdout is closed"), ("2>&-", 0, b""), ("<&-", 0, b"")],
+)
+def test_a_closed_stream(closing, status, said):
+    done = subprocess.run(
+        ["sh", "-c", f'"$@" {closing}', "sh", *GPT, "tokenize", "il"], capture_output=True
+    )
+    assert done.returncode == status and said in done.stderr and b"Traceback" not in done.stderr
 
 
 def test_a_silent_pipe_is_announced_and_lines_are_answered_as_they_come():

@@ -79,11 +79,22 @@ def test_only_what_is_needed_is_fetched_and_only_once(hub):
     assert hub.requests == []
 
 
-def test_pooling_files_that_another_program_left_out_are_fetched(hub):
-    hub.folder = saved_model("encoder", SHAPES["bert"])
+def test_a_chat_template_that_another_program_left_out_is_fetched(hub):
+    (hub.folder / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    assert process("attend", "il gatto", "-m", "someone/tiny").returncode == 0
+    next(Path("cache").rglob("chat_template.jinja")).unlink()
+    assert process("generate", "--chat", "ciao", "-n", 1, "-m", "someone/tiny").returncode == 0
+
+
+@pytest.mark.parametrize("shape", ["bert", "qwen3"])
+def test_pooling_files_that_another_program_left_out_are_fetched(hub, monkeypatch, shape):
+    hub.folder = saved_model("sentences", SHAPES[shape])
     (hub.folder / "modules.json").write_text('[{"type": "Dense"}]')
     assert process("attend", "il gatto", "-m", "someone/tiny").returncode == 0
     next(Path("cache").rglob("modules.json")).unlink()
+    with monkeypatch.context() as patch:
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        assert "how it pools" in error_of("embed", "il gatto", "-m", "someone/tiny")
     assert "Dense" in error_of("embed", "il gatto", "-m", "someone/tiny")
 
 

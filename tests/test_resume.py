@@ -1,11 +1,25 @@
+import json
+import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
 
 import pytest
-from crashes import FLAGS, assert_whole, kill_and_resume, start, uninterrupted
-from helpers import SHAPES, corpus_file, process, saved_model, weights_of
+from crashes import FLAGS, OFTEN, SHAPE, assert_whole, kill_and_resume, start, uninterrupted
+from helpers import (
+    GPT,
+    ROOT,
+    SHAPES,
+    TINY,
+    corpus_file,
+    process,
+    saved_model,
+    small_text,
+    weights_of,
+)
 
 from gptcli.training import run
 from gptcli.training.settings import parse_settings
@@ -63,10 +77,10 @@ def test_sigkill_at_random_moments():
     kill_and_resume(4)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_even_when_repeated_and_a_second_run_is_kept_out(gpt, number):
     corpus_file()
-    with start(*FLAGS, "--steps", "1000000", "-o", "m") as training:
+    with start(*SHAPE, *OFTEN, "--steps", "1000000", "-o", "m") as training:
         wait_for("m/config.json")
         gpt("train", "--resume", "-o", "m").refused(1, "Another run")
         for _ in range(3):
@@ -96,3 +110,35 @@ def test_a_full_disk(room):
     assert_whole("m")
     assert process("train", *FLAGS, "-o", "m", "--resume").returncode == 0
     assert weights_of("m") == expected
+
+
+def test_ctrl_c_in_python_saves():
+    corpus_file()
+    code = "import gptcli; gptcli.train('corpus.txt', 'm', steps=10**6, checkpoint_every=0.2)"
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE, text=True) as run:
+        wait_for("m/config.json")
+        run.send_signal(signal.SIGINT)
+        said = run.stderr.read()
+    step = json.loads(Path("m/run.json").read_text())["tally"]["steps"]
+    assert f"Stopped at step {step:,}" in said and "resume=True" in said
+    assert said.rstrip().endswith("KeyboardInterrupt")
+
+
+def test_training_goes_on_when_no_one_reads_its_notes():
+    command = [*GPT, "train", corpus_file(), *TINY, "--steps", "20", "-o", "m"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:
+        run.stdout.close()
+    assert run.returncode == 0 and json.loads(Path("m/run.json").read_text())["report"]
+
+
+def test_an_unfinished_run_in_format_1_resumes_from_where_it_was(gpt):
+    shutil.copytree(ROOT / "tests" / "fixtures" / "format-1-unfinished", "m")
+    # Its corpus was read as plain text, and still must be.
+    Path("c.jsonl").write_text(small_text(5000), encoding="utf-8")
+    gpt("train", "c.jsonl", "--resume", "-o", "m").refused(1, "changed")
+    Path("c.jsonl").write_text(small_text(), encoding="utf-8")
+    resumed = gpt("train", "c.jsonl", "--resume", "-o", "m", "--json")
+    assert resumed.json["steps"] == 60 and not resumed.json["val_is_new"]
+    metrics = gpt("inspect", "training", "--json").json["metrics"]
+    losses = {m["step"]: m["train_loss"] for m in metrics if m["train_loss"]}
+    assert losses[41] == pytest.approx(losses[40], rel=0.15) and losses[41] < 0.6 * losses[1]

@@ -1,18 +1,23 @@
+import bz2
+import gzip
 import io
+import lzma
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from functools import cache
+from itertools import chain, repeat
+from pathlib import Path
 from unittest import mock
 
 import pytest
 import tokenizers
-from helpers import small_text, texts
+from helpers import byte_fallback_tokenizer, small_text, texts
 from hypothesis import given, strategies
-from tokenizers import models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, models, normalizers, pre_tokenizers
 
 from gptcli.analysis.merges import merge_steps
 from gptcli.errors import GptError, Note
-from gptcli.text import bulk, reading
+from gptcli.text import bulk, lines, reading, stretches
 from gptcli.text.chat import encode_chat
 from gptcli.text.express import express_encoder
 from gptcli.text.learning import LONGEST_TOKEN, learn_bpe, learn_characters, learn_words
@@ -40,9 +45,47 @@ def test_files_as_people_save_them(monkeypatch, chunk, line_end, encoding):
 def test_another_encoding_is_named_and_never_guessed(monkeypatch, chunk):
     monkeypatch.setattr(reading, "_CHUNK_BYTES", chunk)
     data = "ma perché no".encode("cp1252")
-    with pytest.raises(GptError, match=r"notes.txt .* offset 8\. .*--encoding"):
-        read(data)
+    with pytest.raises(
+        GptError, match=r'notes.txt .* line 2, at offset 12: "ma perch\\xe9'
+    ) as caught:
+        read(b"eh\r\n" + data)
+    assert "1252" not in str(caught.value)
     assert read(data, "windows-1252") == "ma perché no"
+    with pytest.raises(GptError, match=r"notes\.txt is valid UTF-8"):
+        read("ma perché no".encode(), "windows-1252")
+    assert read("ma perché no".encode("utf-8-sig"), "windows-1252") == "ma perché no"
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("perché", "latin-1"),
+        ("perché", "cp850"),
+        ("天气很好", "cp936"),
+        ("è", "utf-32"),
+        ("è", "utf_8_sig"),
+        ("한국어", "iso2022_kr"),
+        ("да", "mac_cyrillic"),
+    ],
+)
+def test_pythons_names_for_encodings(text, name):
+    assert read(f"{text} ok".encode(name), name) == f"{text} ok"
+
+
+@pytest.mark.parametrize("name", ["base64", "rot13", "klingon", "\0"])
+def test_what_is_no_encoding(name):
+    with pytest.raises(GptError, match="no encoding"):
+        read(b"a", name)
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma)])
+def test_a_compressed_file_is_the_file_inside(suffix, module):
+    (path := Path(f"a.txt.{suffix}")).write_bytes(data := module.compress(CLEAN.encode("utf-16")))
+    assert reading.read_text(path) == CLEAN
+    for damaged in (data[:-9], b"plain text, and long enough", data[:12] + b"x" * 40):
+        path.write_bytes(damaged)
+        with pytest.raises(GptError, match="damaged or cut short"):
+            reading.read_text(path)
 
 
 @pytest.mark.parametrize(
@@ -55,11 +98,13 @@ def test_binary_files(data):
 
 
 def test_lines_ignore_blanks_and_trailing_spaces():
-    assert list(chain(*reading.line_groups(["an", "na \n\n \t\n  lu", "ca\nugo"]))) == [
-        "anna",
-        "  luca",
-        "ugo",
-    ]
+    found = list(chain(*lines.line_groups(["an", "na \n\n \t\n  lu", "ca\nugo"], "f")))
+    assert [(line, line.number) for line in found] == [("anna", 1), ("  luca", 4), ("ugo", 5)]
+
+
+def test_an_endless_line_is_refused_at_the_limit():
+    with pytest.raises(GptError, match=r"f, line 2: .* 10,000,000"):
+        list(lines.line_groups(chain(["a\n"], repeat("word " * 100_000)), "f"))
 
 
 @given(texts)
@@ -80,6 +125,7 @@ def test_bulk_encoding_gives_the_same_ids(demo, text, size):
 @pytest.mark.parametrize("unit", ["人生の意味は\n\n", "人生の意味は。", "abc,"])
 def test_bulk_encoding_streams_text_without_spaces(demo, monkeypatch, unit):
     monkeypatch.setattr(bulk, "_LONGEST_PIECE", 1000)
+    monkeypatch.setattr(stretches, "STRETCH", 2000)
     parts = list(bulk.BulkEncoder(demo.tokenizer, list).encode([unit * 100] * 20))
     assert len(parts) > 3
     assert list(chain(*chain(*parts))) == demo.tokenizer.encode(unit * 2000)
@@ -228,3 +274,59 @@ def test_only_the_template_writes_special_tokens(demo, text):
 def test_a_template_is_sandboxed(demo, template):
     with pytest.raises(GptError, match="chat template failed"):
         chat(demo, template)
+
+
+def test_templates_that_mark_generations_and_read_tools(demo):
+    template = (
+        "{% if tools is not none %}tools{% endif %}"
+        "{% generation %}{{ messages[0].content }}{% endgeneration %}"
+    )
+    assert demo.tokenizer.decode(chat(demo, template)) == "ciao"
+
+
+HINDI = "हिन्दी किताब में कहानी है और बच्चे उसे पढ़ते हैं\n"
+
+
+@pytest.mark.parametrize("line", [HINDI, "كَتَبَ الوَلَدُ دَرْسَهُ\n"])
+def test_combining_marks_belong_to_their_word(line):
+    tokenizer = learn_bpe([line * 50], 600)
+    assert len(tokenizer.encode(line)) == len(line.split()) + 1
+    assert [word.text for word in tokenizer.split(line).words()] == line.split()
+
+
+@cache
+def unlike_tokenizers():
+    marks, added = learn_bpe([HINDI * 50 + small_text()], 500), learn_bpe([small_text()], 300)
+    added.backend.add_tokens(["il gatto", AddedToken("re", rstrip=True)])
+    words = learn_words([small_text()], 99)
+    return [marks, Tokenizer(added.backend, {}), byte_fallback_tokenizer(), words]
+
+
+@given(strategies.lists(texts | strategies.just(HINDI), max_size=8), strategies.integers(0, 2))
+def test_bulk_encoding_with_marks_added_tokens_and_byte_fallback(chunks, which):
+    tokenizer = unlike_tokenizers()[which]
+    for pays in (0, 10**6):
+        with mock.patch.object(bulk, "_EXPRESS_PAYS", pays):
+            parts = bulk.BulkEncoder(tokenizer, list).encode(chunks)
+            assert list(chain(*chain(*parts))) == tokenizer.encode_bare(["".join(chunks)])[0]
+
+
+@pytest.mark.parametrize("which", range(4))
+@pytest.mark.parametrize("middle", ["", " " * 70_001, "a" * 70_001, "鑫" * 70_001], ids=len)
+def test_a_text_in_stretches_has_the_tokens_of_the_whole(which, middle):
+    tokenizer, text = unlike_tokenizers()[which], small_text(70_000) + middle + small_text(9000)
+    with tokenizer.rare_words_allowed():
+        tokens, ids = tokenizer.split(text), tokenizer.encode(text)
+    whole = tokenizer.backend.encode(text)
+    assert tokens.ids == ids == whole.ids and list(tokens.spans) == whole.offsets
+
+
+@given(texts, texts, strategies.integers(0, 3))
+def test_a_stream_of_byte_tokens_equals_the_full_decode(prompt, more, cut):
+    tokenizer = unlike_tokenizers()[2]
+    start, whole = (tokenizer.encode(text) for text in (prompt + "鑫鑫", f"{prompt}鑫鑫鑫{more}"))
+    stream = TextStream(tokenizer, start)
+    streamed = "".join(map(stream.add, whole[len(start) :])) + stream.finish()
+    assert tokenizer.decode(start) + streamed == tokenizer.decode(whole)
+    stream, broken = TextStream(tokenizer), whole[cut : len(whole) - cut]
+    assert "".join(map(stream.add, broken)) + stream.finish() == tokenizer.decode(broken)

@@ -1,16 +1,19 @@
 import json
 import math
+import re
+from dataclasses import replace
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 import yaml
-from helpers import SHAPES, TINY, corpus_file, saved_model, small_text, weights_of
+from helpers import SHAPES, TINY, corpus_file, random_model, saved_model, small_text, weights_of
 from hypothesis import given, strategies
 
 from gptcli.checkpoint.loading import load_model
 from gptcli.errors import GptError
-from gptcli.training.corpus import Corpus
+from gptcli.training import preparation, presets
 from gptcli.training.dataset import _shuffle
 from gptcli.training.settings import read_settings
 
@@ -36,11 +39,10 @@ def test_a_run_learns_and_becomes_the_default_model(gpt):
     assert summary.json["context"] == settings_of("models/corpus")["context"]
 
 
-def test_the_reported_figure_is_that_of_the_last_tenth(gpt):
-    report = gpt("train", corpus_file(), *QUICK).json
-    data = small_text().encode()
-    Path("end.txt").write_bytes(data[int(len(data) * 0.9) :] + b"\n")
-    scored = gpt("inspect", "score", "-i", "end.txt", "--bos", "--json").json
+def test_the_reported_figure_is_that_of_the_held_out_text(gpt):
+    Path("end.txt").write_text(end := small_text(6600)[6000:] + ".", encoding="utf-8")
+    report = gpt("train", corpus_file(), "--val", "end.txt", *QUICK).json
+    scored = gpt("inspect", "score", end, "--bos", "--json").json
     assert scored["bits_per_byte"] == pytest.approx(report["val_bits_per_byte"], rel=1e-5)
     assert scored["loss"] == pytest.approx(report["val_loss"], rel=1e-5)
 
@@ -122,17 +124,6 @@ def test_a_folder_is_read_in_order_and_what_is_skipped_is_said(gpt):
     )
 
 
-def test_every_document_is_trained_on_and_nothing_is_in_both_parts():
-    documents = [small_text(5000), "è" * 33, "x"]
-    for number, text in enumerate(documents):
-        Path(f"{number}.txt").write_text(text, encoding="utf-8")
-    corpus = Corpus([(Path(), None)], [], lines=False, nfc=True)
-    trained, held = (
-        ["".join(part) for part in corpus.parts(held_out)] for held_out in (False, True)
-    )
-    assert all(trained) and [a + b for a, b in zip(trained, held, strict=True)] == documents
-
-
 @given(strategies.integers(1, 500), strategies.integers(0, 9))
 def test_each_pass_visits_everything_once(total, epoch):
     stride, shift, _ = _shuffle(0, epoch, total)
@@ -210,7 +201,7 @@ def test_the_best_weights_are_kept_when_the_loss_rises(gpt):
         m["val_loss"] for m in gpt("inspect", "training", "--json").json["metrics"] if m["val_loss"]
     ]
     assert result.json["val_loss"] == pytest.approx(min(losses)) and min(losses) < losses[-1]
-    assert "lowest at step" in result.err and "More text" in result.err
+    assert "lowest at step" in result.err
     scored = gpt("inspect", "score", "-i", "val.txt", "--bos", "--json").json
     assert scored["loss"] == pytest.approx(min(losses), rel=1e-5)
 
@@ -333,3 +324,69 @@ def test_any_yaml_is_read_or_refused(text):
         assert "s.yaml" in str(error)
     else:
         assert settings.steps is None or type(settings.steps) is int
+
+
+def test_a_run_that_learns_nothing_fails_and_is_not_kept(gpt):
+    assert gpt("train", corpus_file(), *QUICK, "-o", "good").status == 0
+    before, flags = weights_of("good"), ["train", "corpus.txt", "--from", "demo", "--steps", 10]
+    gpt(*flags, "--lr", 5, "-o", "bad").refused(1, "learned nothing", "--lr below 5")
+    gpt(*flags, "--lr", 5, "-o", "good", "--overwrite").refused(1, "learned nothing")
+    assert not Path("bad").exists() and weights_of("good") == before
+    assert "good" in gpt("inspect").err
+    Path("val.txt").write_text("QXZ#@" * 99)
+    gpt("train", "corpus.txt", *QUICK, "--val", "val.txt").refused(1, "learned nothing", "--val")
+
+
+def test_a_rate_that_the_planner_set_too_high_is_lowered(gpt, monkeypatch):
+    Path("new.txt").write_text(small_text(6000).replace("il ", "the "), encoding="utf-8")
+    real = preparation.fine_tuning
+    monkeypatch.setattr(preparation, "fine_tuning", lambda m: presets._scaled(real(m), 60))
+    result = gpt("train", "new.txt", "--from", "demo", "--steps", 20, "-o", "m", "--json")
+    assert result.json["best_step"] > 0 and "starts again" in result.err
+    assert gpt("train", "-c", "m/train.yaml", "-o", "again").status == 0
+    assert weights_of("again") == weights_of("m")
+
+
+def test_small_weights_are_tuned_at_a_lower_rate():
+    model = random_model(SHAPES["pythia"])
+    small = replace(model, weights={name: w / 10 for name, w in model.weights.items()})
+    usual, lower = (presets.fine_tuning(each).rates["adamw"].blocks for each in (model, small))
+    assert usual == 2e-4 and 1e-5 < lower < 4e-5
+
+
+def test_more_text_is_advised_only_for_a_text_learned_by_heart(gpt):
+    heedless = ["--steps", 150, "--weight-decay", 0, "--dropout", 0]
+    assert "More text" in gpt("train", corpus_file(size=1500), *heedless).err
+    Path("sums.txt").write_text("".join(f"{a} {b}\n" for a in range(20) for b in range(20)))
+    assert "More text" not in gpt("train", "sums.txt", "--lines", *TINY, "--steps", 150).err
+
+
+def test_a_word_model_is_not_tuned_on_words_that_it_lacks(gpt):
+    flags = ["--tokenizer", "word", "--steps", 5]
+    assert gpt("train", corpus_file(), *flags, "-o", "words").status == 0
+    Path("en.txt").write_text("".join(f"the cat number {n} sat down.\n" for n in range(99)))
+    gpt("train", "en.txt", "--from", "words").refused(1, "vocabulary does not have")
+    gpt("train", "en.txt", "--tokenizer", "words").refused(1, "vocabulary does not have")
+
+
+def test_a_corpus_full_of_special_spellings_must_say_what_they_are(gpt):
+    saved_model("chat")
+    Path("c.txt").write_text("".join(f"<|im_start|>il re {n}<|im_end|>\n" for n in range(99)))
+    flags = ["train", "c.txt", "--from", "chat", "--steps", 3]
+    gpt(*flags).refused(1, "<|im_end|>", "--allow-special", "--raw")
+    as_tokens, as_text = (
+        int(re.search(r"on ([\d,]+) tokens", gpt(*flags, flag).err)[1].replace(",", ""))
+        for flag in ("--allow-special", "--raw")
+    )
+    assert as_tokens < as_text / 2
+    Path("c.txt").write_text(small_text() + "<|im_end|> ends a turn.", encoding="utf-8")
+    assert gpt(*flags).status == 0
+
+
+def test_a_borrowed_tokenizers_end_token_is_saved_and_exported(gpt):
+    (saved_model("bare") / "tokenizer_config.json").write_text("{}")  # as GPT-2's is
+    assert gpt("train", corpus_file(), "--tokenizer", "bare", "--steps", 2, "-o", "m").status == 0
+    assert json.loads(Path("m/tokenizer_config.json").read_text())["eos_token"] == "<|endoftext|>"
+    Path("m/tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    assert gpt("export", "-o", "m.gguf").status == 0
+    assert gguf.GGUFReader("m.gguf").get_field("tokenizer.ggml.eos_token_id").contents() == 0

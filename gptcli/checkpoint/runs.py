@@ -19,9 +19,17 @@ def recent_runs() -> list[Path]:
 
 
 def remember_run(folder: Path) -> None:
-    folders = list(dict.fromkeys([folder, *recent_runs()]))[:_KEPT]
     try:
-        with replacing(_RECORD) as scratch:
-            scratch.write_text(json.dumps([str(each) for each in folders]))
+        _write(list(dict.fromkeys([folder, *recent_runs()]))[:_KEPT])
     except GptError:
         note(f"This directory is read-only, so later commands will need -m {folder}.")
+
+
+def forget_run(folder: Path) -> None:
+    with suppress(GptError):
+        _write([each for each in recent_runs() if each != folder])
+
+
+def _write(folders: list[Path]) -> None:
+    with replacing(_RECORD) as scratch:
+        scratch.write_text(json.dumps([str(each) for each in folders]))

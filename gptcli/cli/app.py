@@ -128,7 +128,7 @@ def run(arguments: Sequence[str]) -> int:
             path = getattr(getattr(error, "ctx", None), "command_path", "gpt")
             return _fail(f"{error.format_message()} See `{path} --help`.", error.exit_code)
         except GptError as error:
-            return _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+            return _fail(error.message, 2 if isinstance(error, UsageError) else 1)
         except MemoryError:
             return _fail("Out of memory. Try a shorter text or a smaller model.", 1)
         except OSError as error:

@@ -159,4 +159,4 @@ def _converse(conversation: "Conversation", tables: bool) -> None:
         except KeyboardInterrupt:
             print()
         except GptError as error:
-            terminal.error(str(error))
+            terminal.error(error.message)

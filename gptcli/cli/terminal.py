@@ -36,9 +36,9 @@ def start() -> None:
     said: set[str] = set()
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        if str(message) not in said:
-            said.add(str(message))
-            say(str(message))
+        if (text := message.message if isinstance(message, Note) else str(message)) not in said:
+            said.add(text)
+            say(text)
 
     warnings.simplefilter("always", Note)
     warnings.filterwarnings("ignore", ".* in (matmul|vecdot)")  # false alarms from Apple's BLAS

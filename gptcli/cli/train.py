@@ -1,9 +1,6 @@
 import shlex
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -111,6 +108,7 @@ def train_command(
     """
     started = time.monotonic()
     from gptcli.training import run as training
+    from gptcli.training.interruption import interruptible
     from gptcli.training.preparation import Prepared
     from gptcli.training.settings import combine
     from gptcli.views.training import ReportView
@@ -121,15 +119,22 @@ def train_command(
     if not settings.corpus and not resume and stdin_is_piped():
         settings = combine(config, given | {"corpus": ["-"]})
 
-    stop, stepping, fine_tuned = threading.Event(), threading.Event(), False
-    events = training.train(
-        settings, output, resume=resume, overwrite=overwrite, stop=stop, started=started
-    )
-    with _signals(stop, stepping), closing(events), terminal.progress("{task.description}") as bar:
-        task = bar.add_task("reading the text", total=1)
+    with ExitStack() as stack:
+        interruption = stack.enter_context(interruptible(for_good=True))
+        events = training.train(
+            settings,
+            output,
+            resume=resume,
+            overwrite=overwrite,
+            stop=interruption.stop,
+            started=started,
+        )
+        stack.enter_context(closing(events))
+        bar = stack.enter_context(terminal.progress("{task.description}"))
+        task, fine_tuned = bar.add_task("reading the text", total=1), False
         for event in events:
             if isinstance(event, Prepared):
-                stepping.set()
+                interruption.has_begun = True
                 fine_tuned, piped = (
                     bool(event.settings.source),
                     "-" in (event.settings.corpus or []),
@@ -168,20 +173,3 @@ def _described(run: "Prepared") -> str:
         f"{count_parameters(config):,} parameters, {config.layers} × {config.width}, "
         f"context {run.plan.length}, vocabulary {config.vocab_size:,}."
     )
-
-
-@contextmanager
-def _signals(stop: threading.Event, stepping: threading.Event) -> Iterator[None]:
-    """Once there is something to lose, Ctrl-C asks the run to save, however often it is pressed."""
-
-    def handle(*_: object) -> None:
-        if not stepping.is_set():
-            raise KeyboardInterrupt
-        stop.set()
-
-    earlier = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, signal.SIG_IGN if stop.is_set() else handler)

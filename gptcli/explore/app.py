@@ -101,7 +101,7 @@ class Explorer(App[None]):
             self._place(text := event.value.replace("↵", "\n"), self._ids_of(text))
             self._history.clear()
         except GptError as error:
-            self._problem = str(error)
+            self._problem = error.message
         self._changed()
 
     def on_input_submitted(self) -> None:
@@ -135,7 +135,7 @@ class Explorer(App[None]):
         self._redraw("map", "sums")
 
     def action_sample(self) -> None:
-        self._samples_owed += self.model.config.causal
+        self._samples_owed += self.model.config.predicts
         self._changed()
 
     def action_pick(self, number: int) -> None:
@@ -157,7 +157,7 @@ class Explorer(App[None]):
     def _ids_of(self, text: str) -> list[int]:
         if text:
             return self.model.read(text).ids
-        return prompt_of(self.model, "").window.ids if self.model.config.causal else []
+        return prompt_of(self.model, "").window.ids if self.model.config.predicts else []
 
     def _place(self, text: str, ids: list[int]) -> None:
         controls, self._problem = self.controls, ""
@@ -211,7 +211,7 @@ class Explorer(App[None]):
                         controls.sampling.distribution(self.snapshot.logits).draw(self._random)
                     )
         except GptError as error:
-            self._problem, self._samples_owed, self.snapshot = str(error), 0, None
+            self._problem, self._samples_owed, self.snapshot = error.message, 0, None
         finally:
             self._busy = False
         self._redraw("tokens", "dials", "keys")

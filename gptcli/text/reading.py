@@ -36,10 +36,11 @@ def read_stream(stream: BinaryIO, name: str, encoding: str | None = None) -> Ite
         f"{name} is a binary file, not plain text (a PDF, a .docx, a .zip, or UTF-16 without "
         "a BOM?). Save it as UTF-8 text."
     )
-    line, line_so_far = 1, ""
+    line, line_so_far, offset = 1, "", 0
     for data in chunks:
-        if line == 1 and not line_so_far and data.startswith(b"%PDF-"):
+        if not offset and data.startswith(b"%PDF-"):
             raise not_text
+        offset += len(data)
         try:
             text = line_ends.decode(decoder.decode(data, final=not data), final=not data)
         except UnicodeDecodeError as error:
@@ -50,8 +51,10 @@ def read_stream(stream: BinaryIO, name: str, encoding: str | None = None) -> Ite
             after = error.object[error.start : error.start + 12].splitlines()[0]
             shown = (line_so_far + before).rpartition("\n")[2][-40:] + repr(after)[2:-1]
             line += before.count("\n")
+            offset += error.start - len(error.object)
             raise GptError(
-                f'{name}, line {line:,}, is not valid {encoding or "UTF-8"}: "{shown}". '
+                f"{name} is not valid {encoding or 'UTF-8'} in line {line:,}, at offset {offset}: "
+                f'"{shown}". '
                 "Save the file as UTF-8, or name the encoding that it is in with --encoding."
             ) from None
         if "\0" in text:

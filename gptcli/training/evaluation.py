@@ -14,11 +14,12 @@ from gptcli.model.scoring import losses
 from gptcli.threads import Team
 from gptcli.training import sizing
 from gptcli.training.loop import Tally
-from gptcli.training.plan import LARGE
 from gptcli.training.preparation import Prepared
+from gptcli.training.presets import LARGE
 from gptcli.training.record import Metric
 
 _FEWEST_TOKENS = 2048
+_FIRST_PASSES = 8
 _SNAPSHOTS, _LARGEST_SNAPSHOT = 5, 4_000_000  # of the embedding table; in numbers
 
 
@@ -30,15 +31,9 @@ class Evaluator:
         plan, self._data = run.plan, run.validation
         a_token = sizing.work_a_token(plan.config, plan.length) / 3
         allowed = max(0.02 * plan.work, 0.1) / a_token
-        self.checks = int(
-            min(
-                max(allowed / _FEWEST_TOKENS, 1),
-                max(plan.work / 120, min(2 + 2 * plan.work, 10)),
-                100,
-            )
-        )
-        self.checks = plan.rounds * max(self.checks // plan.rounds, 1)  # one as each round ends
-        self._sample = self._data.spread(max(allowed / self.checks, _FEWEST_TOKENS), plan.length)
+        self.moments = _moments(run, allowed / _FEWEST_TOKENS)
+        a_check = max(allowed / len(self.moments), _FEWEST_TOKENS)
+        self._sample = self._data.spread(a_check, plan.length)
         self._final_tokens = min(max(0.08 * plan.work, 1.5) / a_token, self._data.tokens)
         self._sample_tokens = sum(len(row) - 1 for row in self._sample)
         self._writing_seconds = 0.0
@@ -52,7 +47,7 @@ class Evaluator:
 
     @property
     def best_metric(self) -> Metric:
-        return min(reversed(self.checked), key=lambda metric: metric.val_loss or 0)
+        return min(self.checked, key=lambda metric: metric.val_loss or 0)
 
     @cached_property
     def final_share(self) -> float:
@@ -106,10 +101,13 @@ class Evaluator:
                     min(steps[2:-1], key=lambda s: int(s) / int(steps[steps.index(s) - 1]))
                 ]
 
-    def final_loss(self) -> float:
-        """Of the best weights, which become the model's. On all held-out text if time allows."""
+    def restore_best(self) -> None:
         for name, weight in self._run.model.transformer.weights.items():
             weight[...] = self.best[name]
+
+    def final_loss(self) -> float:
+        """Of the best weights, which become the model's. On all held-out text if time allows."""
+        self.restore_best()
         if not self.final_share:
             return self.best_metric.val_loss or 0.0
         return self.loss(self._data.spread(self._final_tokens, self._run.plan.length))
@@ -122,3 +120,16 @@ class Evaluator:
             model, [prompt_of(model, "")], settings, max(tokens // 12, 1) if lines else 1
         )
         return "\n".join(sample.text for sample in samples)
+
+
+def _moments(run: Prepared, affordable: float) -> list[float]:
+    """When to check, as progress through the run. One falls on the end of each round."""
+    plan = run.plan
+    count = min(max(affordable, 1), max(plan.work / 120, min(2 + 2 * plan.work, 10)), 100)
+    rounds = round(1 / plan.rounds[0].stop)
+    count = rounds * max(int(count) // rounds, 1)
+    moments = [number / count for number in range(1, count + 1)]
+    passes = plan.steps * plan.tokens_a_step / run.training.distinct_tokens
+    while moments[0] * passes > _FIRST_PASSES:  # a small text may be at its best very soon
+        moments.insert(0, moments[0] / 1.5)
+    return moments

@@ -13,7 +13,7 @@ from gptcli.training.repeats import Pieces, ranges
 MOST_HELD_OUT = 5_000_000  # bytes
 _FEWEST_WHOLE = 3  # documents that must fit in the held-out text, or it is cut from within them
 # Where a passage may end, best first. UTF-8 starts no character with a byte of the last range.
-_BREAKS = [re.compile(x) for x in (rb"[\n\0]", rb"[.!?](?= )", rb"(?= )", rb"(?![\x80-\xbf])")]
+_BREAKS = [re.compile(x) for x in (rb"[\n\0]", rb"[.!?] ", rb" ", rb"(?![\x80-\xbf])")]
 
 
 def held_out_edges(

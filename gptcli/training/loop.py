@@ -37,7 +37,6 @@ class Trainer:
             model.config,
             model.weights,
             plan.rates,
-            plan.weight_decay,
             workers,
             muon=plan.optimizer == "muon",
         )
@@ -52,20 +51,24 @@ class Trainer:
         rows = sorted(self.data.draw(drawn, count, length, plan.seed), key=len)
         tokens = sum(len(row) - 1 for row in rows)
 
+        current = plan.round_at(progress)
+        gradient = partial(self._gradient, tokens=tokens, dropout_rate=current.dropout)
         if plan.is_large:
             with self.workers.lent():
-                shares = [self._gradient(rows, tokens, 0)]
+                shares = [gradient(rows, 0)]
         else:
             # Each thread takes a share of the rows through the forward and the backward pass.
             # Rows of like length stay together, so that little padding is needed.
             dealt: dict[int, list[Ids]] = {}
             for row, end in zip(rows, accumulate(len(row) - 1 for row in rows), strict=True):
                 dealt.setdefault(end * self.workers.size // (tokens + 1), []).append(row)
-            shares = self.workers.one_each(lambda n: self._gradient(dealt[n], tokens, n), [*dealt])
+            shares = self.workers.one_each(lambda n: gradient(dealt[n], n), [*dealt])
         if not math.isfinite(loss := sum(loss for loss, _ in shares)):
             raise NotNumbers
         throttle = plan.throttle(tally.steps, progress)
-        self.optimizer.step([share for _, share in shares], tally.steps + 1, throttle)
+        self.optimizer.step(
+            [share for _, share in shares], tally.steps + 1, throttle, current.weight_decay
+        )
 
         tally.rows[str(length)] = drawn + count
         tally.steps += 1
@@ -74,13 +77,13 @@ class Trainer:
         return loss
 
     def _gradient(
-        self, rows: Sequence[Ids], tokens: int, thread: int
+        self, rows: Sequence[Ids], thread: int, tokens: int, dropout_rate: float
     ) -> tuple[float, dict[str, Array]]:
         """A few rows at a time, so that memory does not grow with the batch."""
         dropout = None
-        if self.plan.dropout:
+        if dropout_rate:
             random = np.random.default_rng([self.plan.seed, self.tally.steps, thread])
-            dropout = partial(ops.dropout, rate=self.plan.dropout, random=random)
+            dropout = partial(ops.dropout, rate=dropout_rate, random=random)
         parts = (
             loss_and_gradients(self.model, [rows[i] for i in group], 1 / tokens, dropout)
             for group in by_length(rows, MICRO_BATCH)

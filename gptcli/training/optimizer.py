@@ -45,12 +45,11 @@ class Optimizer:
         config: Config,
         weights: Mapping[str, Array],
         rates: Rates,
-        decay: float,
         workers: Team,
         *,
         muon: bool,
     ) -> None:
-        self._config, self._weights, self._rates, self._decay = config, weights, rates, decay
+        self._config, self._weights, self._rates = config, weights, rates
         self._by_muon = {name for name, w in weights.items() if muon and _in_block(name, w)}
         self._workers, self._groups = workers, self._divided(workers.size)
         self.state = {f"mean/{name}": np.zeros_like(w) for name, w in weights.items()}
@@ -58,7 +57,9 @@ class Optimizer:
             f"square/{n}": np.zeros_like(w) for n, w in weights.items() if n not in self._by_muon
         }
 
-    def step(self, shares: Sequence[Mapping[str, Array]], number: int, throttle: float) -> None:
+    def step(
+        self, shares: Sequence[Mapping[str, Array]], number: int, throttle: float, decay: float
+    ) -> None:
         """Step `number`, from 1. The gradient is the sum of `shares`."""
 
         @np.errstate(all="ignore")
@@ -66,7 +67,7 @@ class Optimizer:
             for name in names:
                 weight, rate = self._weights[name], throttle * self._rate(name)
                 # Weight decay works against learning the text by heart.
-                keep = 1 - throttle * self._shrinkage(name) if weight.ndim == 2 else 1.0
+                keep = 1 - throttle * self._shrinkage(name, decay) if weight.ndim == 2 else 1.0
                 parts = [share[name] for share in shares]
                 if name in self._by_muon:
                     self._muon(name, parts, rate, keep)
@@ -103,9 +104,9 @@ class Optimizer:
             return self._rates.blocks
         return self._rates.output if name == "unembed.weight" else self._rates.embedding
 
-    def _shrinkage(self, name: str) -> float:
+    def _shrinkage(self, name: str, decay: float) -> float:
         """The output layer learns slowly, so it also forgets slowly."""
-        return min(self._rates.blocks * self._decay, 1) * (0.4 if name == "unembed.weight" else 1)
+        return min(self._rates.blocks * decay, 1) * (0.4 if name == "unembed.weight" else 1)
 
     def _divided(self, parts: int) -> list[list[str]]:
         """The weights in groups that take about equally long."""

@@ -1,6 +1,7 @@
 """From what the user asked for to everything that a run needs to know."""
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,15 +15,29 @@ from gptcli.training import sizing
 from gptcli.training.corpus import Corpus
 from gptcli.training.dataset import Dataset
 from gptcli.training.optimizer import Rates
-from gptcli.training.presets import Recipe
+from gptcli.training.presets import LARGE, Recipe
 from gptcli.training.settings import OptimizerName, Settings
 
 MICRO_BATCH = 1100  # tokens that go through the model together
-LARGE = 20_000_000  # parameters
 _SHORT_ROWS = ((0.4, 32), (0.75, 64))  # (until this progress, tokens a row)
 _LARGEST_STEP = 4_000_000  # tokens
 _MOST_PASSES, _FEWEST_STEPS = 60, 300  # in one round
+_MOST_ROUNDS = 1000
 _FULL_ROWS_EVERY = 6  # steps
+_PATIENT_MEMORY = 100  # steps; see _weight_decay
+
+
+@dataclass(frozen=True)
+class Round:
+    """A part of the run that goes through the whole schedule."""
+
+    start: float  # as progress through the run
+    stop: float
+    weight_decay: float
+    dropout: float
+
+    def share(self, progress: float) -> float:
+        return (progress - self.start) / (self.stop - self.start)
 
 
 @dataclass(frozen=True)
@@ -34,13 +49,14 @@ class Plan:
     steps: int  # an estimate, if the run follows the clock
     optimizer: OptimizerName
     rates: Rates
-    weight_decay: float
-    dropout: float
     cooldown: float
     warm_up: int
     grows: bool
-    rounds: int  # each goes through the whole schedule
+    rounds: tuple[Round, ...]
     seed: int
+
+    def round_at(self, progress: float) -> Round:
+        return self.rounds[bisect_right(self.rounds, progress, key=lambda each: each.start) - 1]
 
     def batch_shape(self, step: int, progress: float) -> tuple[int, int]:
         """(rows, length). Early on, many short rows teach more than a few long ones, and cost less.
@@ -49,15 +65,14 @@ class Plan:
         """
         if self.grows and step % _FULL_ROWS_EVERY:
             for until, length in _SHORT_ROWS:
-                if progress * self.rounds % 1 < until and length < self.length:
+                if self.round_at(progress).share(progress) < until and length < self.length:
                     return self.batch * self.length // length, length
         return self.batch, self.length
 
     def throttle(self, step: int, progress: float) -> float:
         """The share of the full learning rate: up, flat, then down to zero."""
-        return min(
-            (step + 1) / (self.warm_up + 1), (1 - progress * self.rounds % 1) / self.cooldown, 1.0
-        )
+        left = 1 - self.round_at(progress).share(progress)
+        return min((step + 1) / (self.warm_up + 1), left / self.cooldown, 1.0)
 
     @property
     def work(self) -> float:
@@ -155,13 +170,12 @@ def make_plan(
     steps = settings.steps or max(round(tokens / (batch * row)), 20)
     # Past so many passes, one long run is worse than a short one. Several short ones, of which
     # the best is kept, cannot be.
-    rounds = math.ceil(steps * batch * row / data.distinct_tokens / _MOST_PASSES)
-    rounds = max(min(rounds, steps // _FEWEST_STEPS), 1)
-    passes, a_round = steps * batch * row / data.distinct_tokens / rounds, steps // rounds
+    passes = steps * batch * row / data.distinct_tokens
+    rounds = max(min(math.ceil(passes / _MOST_PASSES), steps // _FEWEST_STEPS, _MOST_ROUNDS), 1)
 
     optimizer = settings.optimizer or "muon"
-    rates = _rates(settings, recipe, optimizer, a_round)
-    decay, dropout = _regularisation(passes, a_round, recipe.rates[optimizer].blocks)
+    rates = _rates(settings, recipe, optimizer, steps // rounds)
+    usual_rate = recipe.rates[optimizer].blocks
     plan = Plan(
         config,
         length,
@@ -170,12 +184,10 @@ def make_plan(
         steps,
         optimizer,
         rates,
-        decay if settings.weight_decay is None else settings.weight_decay,
-        dropout if settings.dropout is None else settings.dropout,
         recipe.cooldown,
         recipe.warm_up,
         grows,
-        rounds,
+        _rounds(settings, rounds, passes / rounds, steps // rounds, usual_rate),
         settings.seed,
     )
     rows = min(batch, max(MICRO_BATCH // length, 1))
@@ -207,12 +219,28 @@ def _rates(settings: Settings, recipe: Recipe, optimizer: OptimizerName, steps: 
     return replace(rates, output=rates.output * hurry)
 
 
-def _regularisation(passes: float, steps: int, rate: float) -> tuple[float, float]:
-    """Weight decay and dropout. The more often a text is seen, the easier it is to learn by heart.
+def _rounds(
+    settings: Settings, count: int, passes: float, steps: int, rate: float
+) -> tuple[Round, ...]:
+    """`count` rounds of so many passes and steps, each with its weight decay and dropout.
 
-    Decay makes the weights forget in about 1 / (rate · decay) steps. What works is to forget in
-    about one pass over the text, and sooner when there are many.
+    The more often a text is seen, the easier it is to learn by heart. What works against that is
+    to forget in about one pass, and sooner when there are many. But a rule, such as arithmetic,
+    is found only by weights that last. So a long run on a small text tries both ways.
     """
     memory = max(min(1.2 * passes**-1.15 * steps, max(0.6 * steps, 600)), 8)
-    dropout = min(max(0.03 * math.log2(passes / 16), 0), 0.1)
-    return float(f"{1 / (rate * memory):.3g}"), round(dropout, 2)
+    dropout = round(min(max(0.03 * math.log2(passes / 16), 0), 0.1), 2)
+
+    def one(start: int, stop: int, memory: float, dropout: float) -> Round:
+        own = filled(settings, weight_decay=_weight_decay(rate, memory), dropout=dropout)
+        return Round(start / count, stop / count, own.weight_decay or 0.0, own.dropout or 0.0)
+
+    tries_both = count > 1 and memory < _PATIENT_MEMORY / 2 and settings.weight_decay is None
+    guarded = max(count // 4, 1) if tries_both else count
+    patient = [one(guarded, count, _PATIENT_MEMORY, 0.0)] if tries_both else []
+    return *(one(n, n + 1, memory, dropout) for n in range(guarded)), *patient
+
+
+def _weight_decay(rate: float, memory: float) -> float:
+    """The decay under which weights forget in about `memory` steps."""
+    return float(f"{1 / (rate * memory):.3g}")

@@ -16,7 +16,6 @@ from gptcli.checkpoint.loading import Model, load_model
 from gptcli.checkpoint.locate import locate
 from gptcli.checkpoint.vocabulary import read_tokenizer
 from gptcli.errors import GptError, UsageError, note
-from gptcli.model.parameters import count_parameters
 from gptcli.model.residency import trainable
 from gptcli.model.transformer import Transformer
 from gptcli.text import learning
@@ -26,7 +25,7 @@ from gptcli.training import sizing
 from gptcli.training.corpus import Corpus
 from gptcli.training.dataset import Dataset
 from gptcli.training.documents import Reader
-from gptcli.training.presets import FINE_TUNING, PRESETS, Recipe, first_weights
+from gptcli.training.presets import PRESETS, Recipe, fine_tuning, first_weights
 from gptcli.training.record import State
 from gptcli.training.settings import Settings
 
@@ -68,7 +67,7 @@ def prepared(
                 "The corpus has changed since this run began. Put it back, or start a new run."
             )
 
-        work = state.work or sizing.usual_work(corpus.size * (4 if corpus.lines else 1))
+        work = state.work or sizing.usual_work(corpus.size, corpus.lines)
         if settings.time and not state.work:
             work = max(settings.time - (time.monotonic() - started), 0.1) * sizing.machine_speed()
         if source is None:
@@ -132,16 +131,7 @@ def _source(settings: Settings, folder: Folder) -> Model | None:
 def _recipe(settings: Settings, source: Model | None) -> Recipe:
     if settings.source is None or source is None:
         return PRESETS[settings.preset or "default"]
-    config = source.config
-    if count_parameters(config) > planning.LARGE:
-        return FINE_TUNING
-    # A small model with the features of a preset gets that preset's rates, turned down.
-    features = vars(config) | {"positions": "learned"}
-    preset = next((p for p in PRESETS.values() if p.features.items() <= features.items()), None)
-    if preset is None:
-        return FINE_TUNING
-    rates = {name: each.scaled_to(each.blocks / 3) for name, each in preset.rates.items()}
-    return replace(preset, rates=rates, warm_up=10, fixed=Settings())
+    return fine_tuning(source.transformer)
 
 
 def _with_defaults(settings: Settings, recipe: Recipe) -> Settings:
@@ -211,6 +201,9 @@ def _tokenizer(settings: Settings, corpus: Corpus) -> Tokenizer:
 
 
 def _resolved(settings: Settings, plan: planning.Plan) -> Settings:
+    first, last = plan.rounds[0], plan.rounds[-1]
+    if first.weight_decay == last.weight_decay:  # or else no one value would repeat the run
+        settings = replace(settings, weight_decay=first.weight_decay, dropout=first.dropout)
     return replace(
         settings,
         positions=None if settings.source else plan.config.positions,
@@ -218,6 +211,4 @@ def _resolved(settings: Settings, plan: planning.Plan) -> Settings:
         steps=settings.steps if settings.time else plan.steps,
         optimizer=plan.optimizer,
         lr=plan.rates.blocks,
-        weight_decay=plan.weight_decay,
-        dropout=plan.dropout,
     )

@@ -46,6 +46,7 @@ class Report:
     best_step: int
     passes: float  # over the training text
     sample: str
+    val_is_new: bool = True  # False if the held-out text was also trained on
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class State:
     recent_losses: list[float] = field(default_factory=list)
     report: dict[str, Any] | None = None  # once it has finished
     diverged: bool = False
+    division: str | None = None  # of the corpus, into its two parts
 
 
 Record = TypeVar("Record", Metric, Report, State)

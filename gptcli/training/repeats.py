@@ -107,7 +107,7 @@ def cut(chunks: Iterable[bytes], size: int, lines: int, documents: int) -> Piece
 def ranges(edges: Ids, chosen: Mask) -> Ids:
     """[ranges, 2]: where each run of chosen pieces starts and stops."""
     changes = np.flatnonzero(np.diff(chosen, prepend=False, append=False))
-    return edges.take(changes).reshape(-1, 2)
+    return edges[changes].reshape(-1, 2)
 
 
 def _ends(text: bytes, odds: int) -> Ids:
@@ -117,11 +117,9 @@ def _ends(text: bytes, odds: int) -> Ids:
     if len(ends) < len(text) / 1000:  # it has no lines or sentences
         ends, odds = np.arange(1, len(text)), 100 * odds
     ends = ends[data[ends] & 0xC0 != 0x80]  # never inside a character
-    if odds == 1:
-        return ends
     eights = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))  # at every offset
     mixed = (eights[ends] * _MIXER + eights[ends + 8]) * _MIXER
-    chosen: Ids = ends[mixed < 2**64 // odds]
+    chosen: Ids = ends[mixed <= (2**64 - 1) // odds]
     return chosen
 
 

@@ -42,7 +42,9 @@ def write_request(folder: Folder, settings: Settings) -> State:
 
 def resumed(asked: Settings, state: State) -> Settings:
     """The run's own settings. Its text may have moved, since the fingerprint vouches for it."""
-    own, free = state.settings, ("corpus", "val", "encoding", "checkpoint_every")
+    # Before `raw` was a setting, every file was read as plain text.
+    own = {"raw": True} | state.settings if state.fingerprint else state.settings
+    free = ("corpus", "val", "encoding", "checkpoint_every")
     for name, value in asked.given().items():
         if (name not in free and own.get(name, value) != value) or (
             name in ("steps", "time") and name not in own

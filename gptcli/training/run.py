@@ -3,28 +3,30 @@
 import statistics
 import threading
 import time
+from bisect import bisect_right
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 
-from gptcli.checkpoint.runs import remember_run
+from gptcli.checkpoint.runs import forget_run, remember_run
 from gptcli.checkpoint.tensors import open_tensors
 from gptcli.errors import GptError, NotNumbers, UsageError, note
 from gptcli.limits import keep_freed_memory
 from gptcli.model.arrays import Array
 from gptcli.model.parameters import count_parameters
 from gptcli.threads import Team, team
-from gptcli.training import record, request, workspace
+from gptcli.training import record, request, verdict, workspace
 from gptcli.training.evaluation import Evaluator
 from gptcli.training.loop import Tally, Trainer
-from gptcli.training.plan import LARGE
 from gptcli.training.preparation import Prepared, prepared
+from gptcli.training.presets import LARGE
 from gptcli.training.record import Metric, Report, State
 from gptcli.training.settings import Settings
 
 _CHECKPOINT_EVERY = 40.0  # seconds
 _CURVE_POINTS = 100
+_RETRIES, _CALMER = 2, 5  # a rate that the planner chose is divided by so much, so many times
 _SAVING_SPEED = 2e8  # bytes a second that a disk can be counted on for
 
 
@@ -68,7 +70,7 @@ def train(
     with workspace.claimed(request.choose_folder(settings, output, resume, overwrite)) as folder:
         state = record.read_state(folder) if resume else None
         if state and state.diverged:
-            raise GptError(f"The run in {folder.path} blew up. Start a new one, with a lower --lr.")
+            raise GptError(f"The run in {folder.path} failed. Start a new one, with a lower --lr.")
         if state:
             settings = request.resumed(settings, state)
         if state and state.report:
@@ -90,12 +92,22 @@ def train(
                 raise
             yield run
             workers = stack.enter_context(team(run.plan.workers, small=True))
-            yield from _Run(run, state, workers, started).events(stop or threading.Event())
+            attempt = _Run(run, state, workers, started, 0 if settings.lr else _RETRIES)
+            try:
+                while calmer := (yield from attempt.events(stop or threading.Event())):
+                    attempt = calmer
+            except verdict.NothingLearned:
+                attempt.abandon()
+                raise
 
 
 class _Run:
-    def __init__(self, run: Prepared, state: State, workers: Team, started: float) -> None:
-        self.run, self.settings = run, run.settings
+    def __init__(
+        self, run: Prepared, state: State, workers: Team, started: float, retries: int
+    ) -> None:
+        self.run, self.settings, self.workers, self.retries = run, run.settings, workers, retries
+        self.has_saved, self.is_held_out_new = bool(state.fingerprint), run.corpus.is_held_out_new
+        self.is_rate_ours = retries > 0
         self.trainer = Trainer(run.plan, run.model.transformer, run.training, workers)
         self.evaluator = Evaluator(run, workers)
         self.directory, self.progress, self.losses = (
@@ -111,14 +123,47 @@ class _Run:
     def seconds(self) -> float:
         return time.monotonic() - self.origin
 
-    def events(self, stop: threading.Event) -> Iterator[Event]:
+    def events(self, stop: threading.Event) -> Generator[Event, None, "_Run | None"]:
+        """Returns a fresh start at a lower learning rate, if this one only made things worse."""
         try:
             yield from self._steps(stop)
         except NotNumbers:
-            raise self._diverged() from None
+            if not self.evaluator.checked:
+                raise
+            if not self._can_retry():
+                raise self._diverged() from None
+            return self._calmer()
+        except verdict.NothingLearned:
+            if not self._can_retry():
+                raise
+            return self._calmer()
+        return None
+
+    def abandon(self) -> None:
+        """A model that learned nothing is not left to be taken for a trained one."""
+        if self.has_saved:
+            self._save(self.evaluator.best, State(self.settings.given(), diverged=True), {})
+        (self.run.model.folder.path / workspace.REQUEST).unlink(missing_ok=True)
+        if self.has_saved or not self.run.model.folder.has("config.json"):
+            forget_run(self.run.model.folder.path)
+
+    def _can_retry(self) -> bool:
+        has_time = not self.settings.time or self.seconds < 0.7 * self.settings.time
+        return self.retries > 0 and has_time and not self.evaluator.best_metric.step
+
+    def _calmer(self) -> "_Run":
+        run, rate = self.run, float(f"{self.run.plan.rates.blocks / _CALMER:.3g}")
+        note(f"The loss did not fall, so the run starts again with a learning rate of {rate:g}.")
+        self.evaluator.restore_best()
+        del self.trainer, self.evaluator  # a large model's state is not held twice
+        plan = replace(run.plan, rates=run.plan.rates.scaled_to(rate))
+        run = replace(run, plan=plan, settings=replace(run.settings, lr=rate))
+        again = _Run(run, State({}, self.directory), self.workers, self.origin, self.retries - 1)
+        again.has_saved, again.is_rate_ours = self.has_saved, True
+        return again
 
     def _steps(self, stop: threading.Event) -> Iterator[Event]:
-        tally, checks = self.trainer.tally, self.evaluator.checks
+        tally, moments = self.trainer.tally, self.evaluator.moments
         if not tally.steps:
             self.evaluator.check(tally, self.seconds, None)
         every = self.settings.checkpoint_every or _CHECKPOINT_EVERY
@@ -127,8 +172,9 @@ class _Run:
             before = self.progress
             self.losses.append(loss := self.trainer.step(before))
             self.progress, stepped = self._advanced(self.seconds - stepped), self.seconds
-            if int(self.progress * checks) > int(before * checks):
+            if bisect_right(moments, self.progress) > bisect_right(moments, before):
                 self.evaluator.check(tally, self.seconds, self._mean_loss())
+                self._require_learning()
             elif int(self.progress * _CURVE_POINTS) > int(before * _CURVE_POINTS):
                 self.evaluator.metrics.append(
                     Metric(tally.steps, tally.tokens, self.seconds, self._mean_loss())
@@ -145,6 +191,14 @@ class _Run:
                     yield Stopped(self.run.model.folder.path, tally.steps)
                     return
         yield self._finish()
+
+    def _require_learning(self) -> None:
+        """A loss may rise a little on its way down, so only a large rise ends a run early."""
+        first, *_, last = (metric.val_loss or 0 for metric in self.evaluator.checked)
+        if not self.evaluator.best_metric.step and (
+            self.progress >= 1 or (last > 1.1 * first and self._can_retry())
+        ):
+            raise verdict.nothing_learned(self.settings, first, not self.is_rate_ours)
 
     def _advanced(self, elapsed: float) -> float:
         """By steps or by the clock, whichever is further. 1 is the end."""
@@ -178,11 +232,12 @@ class _Run:
             evaluator.bits_per_byte(loss),
             not evaluator.covers_all,
             evaluator.best_metric.step,
-            tally.tokens / run.training.tokens,
+            tally.tokens / run.training.distinct_tokens,
             sample,
+            self.is_held_out_new,
         )
         self._save(evaluator.best, State(self.settings.given(), report=asdict(report)), {})
-        _advise(report, evaluator.checked)
+        verdict.advise(report, evaluator.best_metric)
         return Finished(replace(report, seconds=self.seconds), evaluator.metrics)
 
     def _checkpoint(self) -> None:
@@ -200,8 +255,10 @@ class _Run:
             self.seconds,
             self.progress,
             self.losses,
+            division=self.run.corpus.division if self.is_held_out_new else None,
         )
         self._save(usable, state, self._arrays())
+        self.has_saved = True
 
     def _arrays(self) -> dict[str, Array]:
         groups = {"latest": self.run.model.transformer.weights, "best": self.evaluator.best}
@@ -235,29 +292,22 @@ class _Run:
             if name not in stored or stored[name].shape != array.shape:
                 raise GptError(f"{folder.file(record.RESUME)} does not fit this model: see {name}.")
             array[...] = stored[name].array()
+        if state.division != self.run.corpus.division:  # its checks were of other text
+            evaluator.metrics = [Metric(*astuple(metric)[:4]) for metric in evaluator.metrics]
+            evaluator.check(self.trainer.tally, self.seconds, None)
+            self.is_held_out_new = False
+            note(
+                "This run has trained on the text that is now held out, so its figure flatters it."
+            )
 
     def _diverged(self) -> GptError:
-        kept = "Nothing new was saved."
-        if self.evaluator.checked and (best := self.evaluator.best_metric).step:
-            self._save(self.evaluator.best, State(self.settings.given(), diverged=True), {})
-            kept = f"The last good weights, from step {best.step:,}, are in {self.run.model.name}."
-        return GptError(
+        problem = (
             f"The loss became NaN at step {self.trainer.tally.steps:,}: the weights blew up. "
-            f"Try an --lr below {self.settings.lr:g}. {kept}"
+            f"Try an --lr below {self.settings.lr:g}."
         )
-
-
-def _advise(report: Report, checked: list[Metric]) -> None:
-    if report.best_step < report.steps:
-        note(
-            "The loss on held-out text was lowest at step "
-            f"{report.best_step:,} of {report.steps:,} "
-            "and no lower after that, so those weights were kept."
-        )
-    last = checked[-1]
-    by_heart = last.train_loss is not None and last.train_loss < 0.8 * (last.val_loss or 0)
-    if report.passes > 8 and (by_heart or report.best_step < report.steps or report.passes > 30):
-        note(
-            f"The model read the text {report.passes:,.0f} times. More text would "
-            "help it more than more time."
+        if not (step := self.evaluator.best_metric.step):
+            return verdict.NothingLearned(f"{problem} The model is not kept.")
+        self._save(self.evaluator.best, State(self.settings.given(), diverged=True), {})
+        return GptError(
+            f"{problem} The last good weights, from step {step:,}, are in {self.run.model.name}."
         )

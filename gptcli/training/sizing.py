@@ -32,10 +32,13 @@ _LADDER = (
 )
 
 
-def usual_work(corpus_bytes: int) -> float:
-    """With no --time: a minute on two cores for a megabyte, and three at the most."""
-    megabytes = corpus_bytes / 1e6
-    return min(max(95 * min(megabytes, math.sqrt(megabytes)), 2.0), 320.0)
+def usual_work(corpus_bytes: int, lines: bool) -> float:
+    """With no --time: a minute on two cores for a megabyte, and three at the most.
+
+    A list says more in a byte, and even a short one may follow a rule that takes time to find.
+    """
+    megabytes = corpus_bytes / 1e6 * (4 if lines else 1)
+    return min(max(95 * min(megabytes, math.sqrt(megabytes)), 20.0 if lines else 2.0), 320.0)
 
 
 def machine_speed() -> float:
@@ -57,7 +60,7 @@ def machine_speed() -> float:
 
 def shape_for(work: float, corpus_bytes: int) -> tuple[int, int, int]:
     """Layers, width and heads. A small text cannot fill a large model, however long it trains."""
-    useful = min(work, max(corpus_bytes / 400, 25))
+    useful = min(work, max(corpus_bytes / 400, 8))
     return max(rung for rung in _LADDER if rung[0] <= useful)[1:]
 
 

@@ -45,6 +45,7 @@ class ReportView(View):
         r = self.report
         yield from (*loss_chart(self.metrics).draw(width, 8), "")
         on = "a sample of the held-out text" if r.val_is_sample else "held-out text"
+        on = on if r.val_is_new else "text that it also trained on"
         yield title(f"{r.val_bits_per_byte:.3f} bits per byte on {on} (loss {r.val_loss:.3f})")
         if self.fine_tuned:
             checked = [m.val_bits_per_byte for m in self.metrics if m.val_bits_per_byte]

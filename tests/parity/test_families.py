@@ -64,6 +64,10 @@ DECODERS = [
             "rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 100.0},
         },
     ),
+    (
+        "llama",
+        MLP | {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 99.0}},
+    ),
     ("arcee", MLP | {"num_key_value_heads": 3}),
     ("qwen2", MLP | {"num_key_value_heads": 1, "sliding_window": 4, "rms_norm_eps": 0.01}),
     ("qwen3", MLP | {"num_key_value_heads": 2, "head_dim": 20, "tie_word_embeddings": True}),

@@ -86,6 +86,29 @@ def test_sentence_vectors(name):
     )
 
 
+@pytest.mark.parametrize("include_prompt", [True, False])
+def test_a_sentence_models_own_settings(include_prompt):
+    peer = SentenceTransformer(
+        ALIASES["all-MiniLM-L6-v2"],
+        prompts={"query": "Represent this question: "},
+        default_prompt_name="query",
+        truncate_dim=100,
+    )
+    peer.max_seq_length, peer[1].include_prompt = 24, include_prompt
+    peer.save("m")
+    lines, ours = ["gatto", "the cat sleeps", small_text(300)], gptcli.load("m")
+    with pytest.raises(gptcli.GptError, match="24 tokens"):
+        ours.embed(lines)
+    with pytest.warns(UserWarning, match="Cut 1 of"):
+        vectors = ours.embed(lines, truncate=True)
+    assert_allclose(vectors, SentenceTransformer("m").encode(lines), atol=2e-5)
+
+
+def test_a_sentence_model_that_reads_through_a_chat_template_is_refused(gpt):
+    SentenceTransformer(ALIASES["smollm2"]).save("m")
+    gpt("embed", "gatto", "-m", "m").refused(1, "chat template")
+
+
 @pytest.mark.parametrize("system", [[], [{"role": "system", "content": "Sii breve."}]])
 def test_chat_prompts(system):
     turns = [("user", "Ciao! 😀"), ("assistant", " Salve.\n"), ("user", "Perché {{ 1 }}?")]

@@ -96,3 +96,16 @@ def test_minilm(gpt):
     assert cosines("sono andato a pesca", "ho preso una trota al fiume") == pytest.approx(
         [0.74], abs=0.006
     )
+
+
+def test_a_target_is_the_token_that_would_follow(gpt2):
+    spaced = gpt2("inspect", "lens", "World War II ended in", "--target", 1945)
+    assert (spaced["target"], spaced["layers"][-1]["target_rank"]) == (" 1945", 2)
+    bare = gpt2(
+        "inspect", "lens", "The war lasted from the year 1732 to the year 17", "--target", 45
+    )
+    assert bare["target"] == "45"
+
+
+def test_an_analogy_lists_no_spelling_of_its_inputs(gpt2):
+    assert gpt2("embed", "--analogy", "wider - wide + cool")["neighbors"][0]["token"] == " cooler"

@@ -1,6 +1,9 @@
 """Models that `gpt train` makes, opened by transformers and by llama.cpp."""
 
+import random
+import unicodedata
 from itertools import islice
+from pathlib import Path
 
 import llama_cpp
 import pytest
@@ -17,20 +20,21 @@ TEXT = "il gatto è un felino. la regina"
 @pytest.mark.parametrize(
     ("flags", "kind"),
     [
-        ([], "Llama"),
-        (["--preset", "gpt2"], "GPT2"),
-        (["--tokenizer", "char", "--lines"], "Llama"),
-        (["--tokenizer", "word"], "Llama"),
+        (["--steps", 40], "Llama"),
+        (["--steps", 40, "--preset", "gpt2"], "GPT2"),
+        (["--steps", 40, "--tokenizer", "char", "--lines"], "Llama"),
+        (["--steps", 40, "--tokenizer", "word"], "Llama"),
         (["--from", "pythia-70m", "--steps", 2], "GPTNeoX"),
         (["--from", "distilgpt2", "--steps", 2], "GPT2"),
         (["--from", "smollm2", "--steps", 1, "--batch", 1], "Llama"),
     ],
 )
 def test_transformers_opens_the_folder(gpt, tmp_path, flags, kind):
-    assert gpt("train", corpus_file(size=20_000), "--steps", 40, *flags, "-o", "m").status == 0
+    assert gpt("train", corpus_file(size=20_000), *flags, "-o", "m").status == 0
     ours, (model, tokenizer) = load_model("m"), theirs(str(tmp_path / "m"))
     ids = ours.tokenizer.encode(TEXT)
     assert type(model).__name__.startswith(kind)
+    assert tokenizer.eos_token_id in ours.end_ids
     assert tokenizer(TEXT).input_ids == ids and tokenizer.decode(ids) == ours.tokenizer.decode(ids)
     assert_allclose(
         our_logprobs(ours, ids),
@@ -70,3 +74,34 @@ def test_other_shapes_are_refused(gpt):
     ):
         assert gpt("train", corpus_file(), "--steps", 2, *flags, "-o", number).status == 0
         gpt("export", "-o", "m.gguf").refused(1, word)
+
+
+def test_words_with_marks_have_the_same_ids_everywhere(gpt, tmp_path):
+    words = [
+        "हिन्दी",
+        "किताब",
+        "में",
+        "कहानी",
+        "है",
+        "كَتَبَ",
+        "الوَلَدُ",
+        "ภาษาไทย",
+        "it's",
+        "12",
+        "(ciao),",
+        "fine.\n",
+    ]
+    text = " ".join(random.Random(0).choices(words, k=3000))
+    Path("c.txt").write_text(text := unicodedata.normalize("NFC", text), encoding="utf-8")
+    assert gpt("train", "c.txt", "--steps", 20, "-o", "m").status == 0
+    assert gpt("export", "-o", "m.gguf").status == 0
+    text += "  Perché?\n\n  IT'S 人生 😀 \t\n"
+    ids = list(map(int, gpt("tokenize", stdin=text).out.split()))
+    assert len(ids) < 1.5 * 3000 and ids == theirs(str(tmp_path / "m"))[1](text).input_ids
+    assert ids == llama_cpp.Llama("m.gguf", verbose=False).tokenize(text.encode())
+
+
+def test_llama_cpp_knows_a_borrowed_tokenizers_end(gpt):
+    assert gpt("train", corpus_file(), "--tokenizer", "gpt2", "--steps", 2).status == 0
+    assert gpt("export", "-o", "m.gguf").status == 0
+    assert llama_cpp.Llama("m.gguf", verbose=False).token_eos() == 50256

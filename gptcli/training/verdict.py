@@ -1,0 +1,38 @@
+"""What to tell the user about a run's outcome. Each remark rests on something that was measured."""
+
+from gptcli.errors import GptError, note
+from gptcli.training.record import Metric, Report
+from gptcli.training.settings import Settings
+
+
+class NothingLearned(GptError):
+    """No step gave better weights than those that the run began with."""
+
+
+def nothing_learned(settings: Settings, first_loss: float, chose_rate: bool) -> NothingLearned:
+    if chose_rate:
+        cause = f"Try an --lr below {settings.lr:g}."
+    elif settings.val:
+        cause = "Lower learning rates did no better: is the text after --val like the corpus?"
+    elif settings.source:
+        cause = "Lower learning rates did no better: the model knows this kind of text already."
+    else:
+        cause = "Lower learning rates did no better: the text is too short, or too random."
+    return NothingLearned(
+        f"The model learned nothing: its loss on held-out text began at {first_loss:.3f} and was "
+        f"never lower, so it is not kept. {cause}"
+    )
+
+
+def advise(report: Report, best: Metric) -> None:
+    if report.best_step < report.steps:
+        note(
+            f"The loss on held-out text was lowest at step {report.best_step:,} of "
+            f"{report.steps:,} and no lower after that, so those weights were kept."
+        )
+    by_heart = best.train_loss is not None and best.train_loss < 0.85 * (best.val_loss or 0)
+    if report.passes > 8 and by_heart and report.val_is_new:
+        note(
+            "The model knows its own text far better than the held-out text, having read it "
+            f"{report.passes:,.0f} times. More text would help it more than more time."
+        )
