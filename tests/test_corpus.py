@@ -54,7 +54,10 @@ def table(rows, **dialect):
 def prose(lines, seed=0):
     """Lines that are all different."""
     choice, words = random.Random(seed), small_text().split()
-    return [f"{seed}-{n} {' '.join(choice.choices(words, k=8))}\n" for n in range(lines)]
+    return [
+        f"{choice.choice(words)} {seed}-{n} {' '.join(choice.choices(words, k=7))}\n"
+        for n in range(lines)
+    ]
 
 
 ROWS = [["id", "text"], *([n, story] for n, story in enumerate(STORIES))]
@@ -184,7 +187,7 @@ def test_of_many_documents_whole_ones_are_held_out():
 def test_the_held_out_text_is_spread_through_a_long_document():
     _, held = parts("".join(prose(3000)))
     fifths = Counter(
-        int(line.split()[0][2:]) // 600 for line in held.removesuffix(END).splitlines()
+        int(line.split()[1][2:]) // 600 for line in held.removesuffix(END).splitlines()
     )
     assert all(40 < fifths[fifth] < 80 for fifth in range(5))
 
@@ -222,6 +225,14 @@ def test_a_passage_shared_by_drafts_is_never_in_both_parts():
     assert len(held) > 40 and len(held & trained) <= 0.1 * len(held)
 
 
+def test_no_stretch_of_a_sorted_list_is_held_out_whole():
+    trained, held = (
+        part.removesuffix(END).split() for part in parts("".join(f"{n:05}\n" for n in range(5000)))
+    )
+    assert 400 < len(held) < 600 and len(trained) + len(held) == 5000
+    assert {line[:4] for line in trained} == {f"{n:04}" for n in range(500)}
+
+
 def test_a_stock_phrase_stays_in_every_document():
     footer = "".join(prose(5, seed=1))
     for part in parts("<|endoftext|>\n".join(line + footer for line in prose(100))):
@@ -237,7 +248,7 @@ def test_one_line_over_and_over_trains_and_says_what_the_figure_is_worth(gpt):
 
 def test_val_text_that_is_in_the_corpus_is_not_scored():
     own, new = "".join(prose(200)), "".join(prose(20, seed=1))
-    Path("v.txt").write_text(own[: own.index("0-30 ")] + new, encoding="utf-8")
+    Path("v.txt").write_text("".join(prose(30)) + new, encoding="utf-8")
     assert parts(own, val="v.txt") == [own + END, new + END]
     with pytest.raises(GptError, match="also in the corpus"):
         parts(own, val="c.txt")

@@ -37,7 +37,7 @@ class Corpus:
         self, sources: Sequence[Path], validation: Path | None, reader: Reader, scratch: IO[bytes]
     ) -> None:
         self._file, self._reader, self.lines = scratch, reader, reader.lines
-        self._digest, self._line_ends, self.documents = hashlib.blake2b(), 0, 0
+        self._digest, self._stops, self.documents = hashlib.blake2b(), 0, 0
         for source in sources:
             self._add(source)
         self.size, documents = scratch.tell(), self.documents
@@ -51,7 +51,7 @@ class Corpus:
                 "START and END lines. --raw keeps them."
             )
         total = scratch.tell()
-        pieces = repeats.cut(self._bytes([(0, total)]), total, self._line_ends, self.documents)
+        pieces = repeats.cut(self._bytes([(0, total)]), total, self._stops, self.documents)
         self.documents = documents
         self._divide(self._without_copies(pieces), bool(validation))
 
@@ -100,12 +100,13 @@ class Corpus:
     def _add_file(self, path: Path) -> bool:
         """Whether it held any text. If not, or if it fails, it leaves nothing in the corpus."""
         start, digest, data = self._file.tell(), hashlib.blake2b(), b""
-        documents, line_ends, is_blank, is_whole = 0, 0, True, False
+        documents, stops, is_blank, is_whole = 0, 0, True, False
         try:
             for text in filter(None, self._reader.read(path)):
                 self._file.write(data := text.encode())
                 digest.update(data.replace(_END, b"\n"))
-                documents, line_ends = documents + data.count(_END), line_ends + data.count(b"\n")
+                documents += data.count(_END)
+                stops += data.count(b"\n") + data.count(b".")
                 is_blank = is_blank and text.replace(END, " ").isspace()
             is_whole = not is_blank
         finally:
@@ -115,7 +116,7 @@ class Corpus:
             documents += self._file.write(b"" if data.endswith(_END) else _END)
             self._digest.update(digest.digest())
             self.documents += documents
-            self._line_ends += line_ends + documents
+            self._stops += stops
         return is_whole
 
     def _require_enough(self) -> None:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -35,14 +36,32 @@ def held_out_edges(
     ]
     edges = np.unique(np.concatenate([[0], document_ends, *inner]))
 
-    units = len(edges) - 1
-    runs = np.linspace(0, units, max(round(units * budget / size), 1) + 1).astype(np.int64)
-    drawn = np.random.default_rng(0).integers(runs[:-1], runs[1:])
-    chosen: Ids = np.stack([edges[drawn], edges[drawn + 1]], axis=1).ravel()
-    for index in np.flatnonzero(~np.isin(chosen, np.append(document_ends, 0))):
-        ahead = read(int(chosen[index]), max(int(passage / 2), 4))
-        chosen[index] += next(found.end() for each in _BREAKS if (found := each.search(ahead)))
-    return np.minimum(np.maximum.accumulate(chosen), size)
+    def drawn(amount: float) -> Ids:
+        units = len(edges) - 1
+        runs = np.linspace(0, units, max(round(units * amount / size), 1) + 1).astype(np.int64)
+        numbers = np.random.default_rng(0).integers(runs[:-1], runs[1:])
+        chosen: Ids = np.stack([edges[numbers], edges[numbers + 1]], axis=1).ravel()
+        for index in np.flatnonzero(~np.isin(chosen, np.append(document_ends, 0))):
+            ahead = read(int(chosen[index]), max(int(passage / 2), 4))
+            chosen[index] += next(found.end() for each in _BREAKS if (found := each.search(ahead)))
+        return np.minimum(np.maximum.accumulate(chosen), size)
+
+    def lines(passages: Ids) -> Iterator[tuple[int, list[bytes]]]:
+        for start, stop in passages.reshape(-1, 2).tolist():
+            yield start, read(start, stop - start).splitlines(keepends=True)
+
+    held = drawn(budget)
+    if not (are_long.all() and _are_sorted([some for _, some in islice(lines(held), 50)])):
+        return held
+    # A passage of a sorted list holds all that starts one way, so that would never be learned.
+    # Every other line is held out instead, of twice as many passages.
+    ends = (np.cumsum([start, *map(len, some)]) for start, some in lines(drawn(2 * budget)))
+    return np.concatenate([each[: len(each) // 2 * 2] for each in ends])
+
+
+def _are_sorted(passages: list[list[bytes]]) -> bool:
+    rising = [a.lower() < b.lower() for lines in passages for a, b in pairwise(lines) if a != b]
+    return len(rising) >= 20 and sum(rising) > 0.9 * len(rising)
 
 
 class Parts(NamedTuple):

@@ -18,7 +18,7 @@ COPY = 2000  # bytes in a row that make a copy, which teaches nothing new
 ECHO = 200  # bytes in a row that are no chance likeness
 _COPIED_DOCUMENT = 64  # bytes; shorter ones, such as names, repeat by nature
 _STOCK_PHRASE = 8  # uses; new text of the same kind will hold it too
-_MOST_PIECES = 2**18  # a larger corpus is cut more coarsely, so that memory stays flat
+_MOST_PIECES = 2**17  # a larger corpus is cut more coarsely, so that memory stays flat
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _ENDS_A_PIECE = np.isin(np.arange(256), [0, ord("\n"), ord("."), "。".encode()[-1]])
 
@@ -46,7 +46,8 @@ class Pieces:
         if (counts == 1).sum() > len(counts) / 10:
             are_long = self.edges[stops] - self.edges[starts] >= _COPIED_DOCUMENT
             starts, stops = starts[are_long], stops[are_long]
-        documents, passages = self._origins(starts, stops), self._origins(*_runs(self.sizes, COPY))
+        documents = self._origins(starts, stops, go_on=False)
+        passages = self._origins(*_runs(self.sizes, COPY))
         own = np.arange(len(self.sizes))
         copies: Mask = (documents != own) | (passages != own)
         # A document with any text of its own keeps its ending.
@@ -61,16 +62,19 @@ class Pieces:
             origins = origins[origins]
         return origins
 
-    def _origins(self, starts: Ids, stops: Ids) -> Ids:
-        """For each piece, its place in the first run that is like its own. Runs are in order."""
-        _, first, which = np.unique(
-            self._keys(starts, stops), return_index=True, return_inverse=True
-        )
+    def _origins(self, starts: Ids, stops: Ids, *, go_on: bool = True) -> Ids:
+        """For each piece, its place in the first run that is like its own. Runs are in order.
+
+        With `go_on`, a likeness reaches past its run for as long as the pieces stay alike.
+        """
+        keys, own = self._keys(starts, stops), np.arange(len(self.sizes))
+        _, first, which = np.unique(keys, return_index=True, return_inverse=True)
         back = starts - starts[first[which]]
         starts, stops, back = (np.concatenate([[0], x[back > 0]]) for x in (starts, stops, back))
-        own = np.arange(len(self.sizes))
         run = np.searchsorted(starts, own, side="right") - 1  # the last one that starts by here
-        origins: Ids = own - np.where(own < stops[run], back[run], 0)
+        unlike = np.cumsum(self.hashes != self.hashes[own - back[run]])
+        is_like = unlike == unlike[starts[run]] if go_on else own < stops[run]
+        origins: Ids = own - back[run] * is_like
         return origins
 
     def _keys(self, starts: Ids, stops: Ids) -> Array:
@@ -82,14 +86,14 @@ class Pieces:
         return keys
 
 
-def cut(chunks: Iterable[bytes], size: int, lines: int, documents: int) -> Pieces:
-    """The totals say how coarse the cut must be."""
-    odds = 1 + (lines + size // 200) // _MOST_PIECES
+def cut(chunks: Iterable[bytes], size: int, stops: int, documents: int) -> Pieces:
+    """The totals say how coarse the cut must be. `stops` counts line ends and full stops."""
+    odds = 1 + max(stops + documents, size // 100) // _MOST_PIECES
     sizes, hashes, last_bytes, rest = [], [], [], b""
     for chunk in chunks:
         data = np.frombuffer(text := rest + chunk, np.uint8)
         ends = _ends(text, odds)
-        if odds > 1 and documents < _MOST_PIECES:
+        if odds > 1 and documents < 2 * _MOST_PIECES:
             ends = np.union1d(ends, np.flatnonzero(data == 0) + 1)
         size -= len(chunk)
         if not len(ends) or (not size and ends[-1] < len(text)):

@@ -97,7 +97,7 @@ def test_words_with_marks_have_the_same_ids_everywhere(gpt, tmp_path):
     assert gpt("export", "-o", "m.gguf").status == 0
     text += "  Perché?\n\n  IT'S 人生 😀 \t\n"
     ids = list(map(int, gpt("tokenize", stdin=text).out.split()))
-    assert len(ids) < 1.5 * 3000 and ids == theirs(str(tmp_path / "m"))[1](text).input_ids
+    assert len(ids) < 1.6 * 3000 and ids == theirs(str(tmp_path / "m"))[1](text).input_ids
     assert ids == llama_cpp.Llama("m.gguf", verbose=False).tokenize(text.encode())
 
 

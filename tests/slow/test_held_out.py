@@ -57,7 +57,8 @@ def test_a_sorted_list(gpt):
         (DATA / "names.txt").read_text().splitlines(keepends=True), 20_000
     )
     figure = reported(gpt, one_file(sorted(names[:10_000])))
-    assert figure == pytest.approx(bits_per_byte(["".join(sorted(names[10_000:]))]), rel=0.08)
+    truth = bits_per_byte(["".join(sorted(names[10_000:]))])
+    assert truth < figure < 1.15 * truth  # the held-out lines lie twice as far apart
 
 
 @pytest.mark.parametrize("edited", [False, True])
