@@ -41,7 +41,7 @@ compatibility: .venv/installed-dev
 # MANY lines go through each pretrained model. MANY=100000 takes hours on two cores.
 MANY ?= 1000
 bench: .venv-peers/installed
-	for model in gpt2 smollm2 minilm; do $(PEERS)/gpt inspect -m $$model >/dev/null; done
+	for model in gpt2 smollm2 pythia-70m minilm; do $(PEERS)/gpt inspect -m $$model >/dev/null; done
 	$(PEERS)/python benchmarks/run.py $(CORPUS) $(PARTS)
 	$(if $(PARTS),,$(PEERS)/python benchmarks/wide.py $(CORPUS) --lines $(MANY))
 

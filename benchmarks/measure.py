@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,17 @@ def _once(command: list[str]) -> Timing:
     return Timing(
         seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3 / 1.024), lines[-1]
     )
+
+
+@contextmanager
+def busy_cores(count: int) -> Iterator[None]:
+    others = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for other in others:
+            other.kill()
+            other.wait()
 
 
 def median_seconds(call: Callable[[], object], runs: int = 3) -> float:

@@ -6,7 +6,9 @@ The quality targets are for tinyshakespeare.txt. Close other programs first.
 import argparse
 import contextlib
 import json
+import os
 import random
+import statistics
 import tempfile
 from dataclasses import replace
 from functools import cache
@@ -14,7 +16,7 @@ from pathlib import Path
 
 import floor
 from floor import Work, floor_of
-from measure import GPT, Timing, in_turns, script, timed
+from measure import GPT, Timing, busy_cores, in_turns, script, timed
 
 CLEAN = "When John and Mary went to the old shops, John gave the bag to"
 SHORT = "sono andato a pesca"
@@ -58,8 +60,12 @@ def limits(corpus: Path) -> None:
 
 
 def quality(corpus: Path) -> None:
-    for name, share in (("⅔ B", 2 / 3), ("⅓ B", 1 / 3), ("B / 20", 1 / 20), ("B / 40", 1 / 40)):
-        run = train(corpus, "--time", round(share * baseline(corpus), 1))
+    """On the customary last tenth."""
+    data = corpus.read_bytes()
+    Path("first.txt").write_bytes(data[: (cut := len(data) * 9 // 10)])
+    Path("last.txt").write_bytes(data[cut:])
+    for name, share in (("⅔ B", 2 / 3), ("⅓ B", 1 / 3), ("B / 5", 1 / 5), ("B / 8", 1 / 8)):
+        run = train("first.txt", "--val", "last.txt", "--time", round(share * baseline(corpus), 1))
         row(f"Train for {name}", f"{run.json['val_bits_per_byte']:.3f} bits per byte; {run}")
 
 
@@ -124,6 +130,34 @@ def decoding(corpus: Path) -> None:
         rates(work, ours[key], peer[key], who, (most_rounded if ours is rounded else most)[key])
 
 
+def busy(corpus: Path) -> None:
+    """While other programs keep one core, then every core, busy."""
+    writing = ["Once upon a time", "-n", 128, "--ignore-eos"]
+    jobs = {
+        "Decode, SmolLM2": ["generate", "-m", "smollm2", *writing],
+        "Decode, GPT-2": ["generate", "-m", "gpt2", *writing],
+        "Train": ["train", corpus, "--steps", 200],
+        "Fine-tune Pythia": ["train", corpus, "--from", "pythia-70m", "--steps", 6],
+    }
+    for count in sorted({1, os.cpu_count() or 1}):
+        with busy_cores(count):
+            for work, job in jobs.items():
+                runs = [
+                    [timed(*GPT, *job, *more, "--json").json for more in ([], ["--threads", 1])]
+                    for _ in range(3)
+                ]
+                ours, alone = (
+                    statistics.median(run["tokens_per_second"] for run in own)
+                    for own in zip(*runs, strict=True)
+                )
+                row(
+                    f"{work}, {count} busy",
+                    f"{ours:,.0f} tokens/s",
+                    f"`--threads 1` {alone:,.0f}",
+                    ours / alone,
+                )
+
+
 def tokenizing(corpus: Path) -> None:
     """The corpus's words at random. One in ten is respelled, so that new words keep coming."""
     words, choice = corpus.read_text(encoding="utf-8").split(" "), random.Random(0)
@@ -183,7 +217,17 @@ def experiments(corpus: Path) -> None:
 
 PARTS = {
     f.__name__: f
-    for f in (limits, quality, steps, first_answer, decoding, tokenizing, embedding, experiments)
+    for f in (
+        limits,
+        quality,
+        steps,
+        first_answer,
+        decoding,
+        busy,
+        tokenizing,
+        embedding,
+        experiments,
+    )
 }
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from gptcli.checkpoint.loading import Model
 from gptcli.errors import UsageError
+from gptcli.limits import require_memory
 from gptcli.model.arrays import Array, Ids
 from gptcli.model.parameters import count_parameters
 from gptcli.model.scoring import losses, windows
@@ -18,6 +19,7 @@ from gptcli.text.lines import described
 from gptcli.text.tokens import Tokens
 from gptcli.threads import team
 
+_BYTES_A_CHARACTER = 50
 _CONTEXT_TEST_WORK = 1e11  # parameters × tokens for each window size: about two seconds
 
 
@@ -79,6 +81,8 @@ def score(
     model.require_decoder()
     if (window := window or model.config.context) > model.config.context:
         raise UsageError(f"--window must be between 1 and the context, {model.config.context:,}.")
+    size = _BYTES_A_CHARACTER * sum(map(len, texts))
+    require_memory(size, "A score for each token of this text", "Score it in parts.")
     split = model.tokenizer.split_many(texts)
     for index, tokens in enumerate(split):
         if len(tokens) == 1 and lone and (start := model.tokenizer.start_id) is not None:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import tokenizers
@@ -108,13 +109,17 @@ class Tokenizer:
     def _long_tokens(self, text: str) -> Tokens:
         (ids, after), spans = self.added_around(), PackedSpans()
         spans.extend([None] * len(ids))
-        shared: dict[int, int] = {}  # one object for each id, and not for each use of it
         for origin, _, more, places in self.encode_long([text]):
-            ids += map(shared.setdefault, more, more)
+            ids += map(self._shared_ids.__getitem__, more)
             spans.extend((origin + start, origin + end) for start, end in places)
         ids += after
         spans.extend([None] * len(after))
         return Tokens(text, ids, self.labels(ids), spans)
+
+    @cached_property
+    def _shared_ids(self) -> list[int]:
+        """For a long text: one object for each id, and not for each use of it."""
+        return list(range(self.vocab_size))
 
     def added_around(self) -> tuple[list[int], list[int]]:
         """The ids that `encode` puts before and after any text."""
@@ -153,8 +158,8 @@ class Tokenizer:
         for index, text in enumerate(texts):
             if len(text) > STRETCH:
                 before, after = self.added_around() if add else ([], [])
-                own = (token for part in self.encode_long([text], special) for token in part.ids)
-                encoded[index] = [*before, *own, *after]
+                own = chain.from_iterable(part.ids for part in self.encode_long([text], special))
+                encoded[index] = [*before, *map(self._shared_ids.__getitem__, own), *after]
             elif self._lossy:
                 self._check(text, encoded[index])
         return encoded

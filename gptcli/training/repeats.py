@@ -47,7 +47,7 @@ class Pieces:
             are_long = self.edges[stops] - self.edges[starts] >= _COPIED_DOCUMENT
             starts, stops = starts[are_long], stops[are_long]
         documents = self._origins(starts, stops, go_on=False)
-        passages = self._origins(*_runs(self.sizes, COPY))
+        passages = self._origins(*_runs(self.sizes, min(COPY, int(self.edges[-1]) // 4 + 1)))
         own = np.arange(len(self.sizes))
         copies: Mask = (documents != own) | (passages != own)
         # A document with any text of its own keeps its ending.
