@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gptcli.api.training import train
 
 __all__ = ["GPT", "GptError", "load", "train"]
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -7,13 +7,14 @@ A vocabulary of GPT-2's kind has a faster way still, in express.py.
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
+from gptcli.cores import thread_count
 from gptcli.text.express import LONGEST_TEXT, express_encoder
 from gptcli.text.tokenizer import Tokenizer
-from gptcli.threads import each
 
 Form = TypeVar("Form")
 
@@ -68,14 +69,15 @@ class BulkEncoder(Generic[Form]):
     def _express(self) -> Callable[[str], list[int]] | None:
         return express_encoder(self._tokenizer)
 
-    def _expressed(self, express: Callable[[str], list[int]], texts: Sequence[str]) -> list[Form]:
-        def encode(batch: Sequence[str]) -> list[Form]:
-            return [self._form(express(text)) for text in batch]
+    @cached_property
+    def _workers(self) -> ThreadPoolExecutor:
+        """The same threads throughout, since each builds an encoder of its own."""
+        return ThreadPoolExecutor(thread_count())
 
+    def _expressed(self, express: Callable[[str], list[int]], texts: Sequence[str]) -> list[Form]:
         # On short texts, threads would spend their time passing Python's lock.
-        are_long = sum(map(len, texts)) > 2000 * len(texts)
-        batches = _batches(texts, LONGEST_TEXT)
-        return list(chain.from_iterable(each(encode, batches, in_parallel=are_long)))
+        run = self._workers.map if sum(map(len, texts)) > 2000 * len(texts) else map
+        return list(run(lambda text: self._form(express(text)), texts))
 
     def _remembered(self, pieces: list[str]) -> list[Form]:
         if len(self._known) > _REMEMBERED or self._characters > 16 * _REMEMBERED:
@@ -90,13 +92,11 @@ class BulkEncoder(Generic[Form]):
         return forms
 
     def _forms(self, texts: Sequence[str]) -> list[Form]:
-        rows = map(self._tokenizer.encode_bare, _batches(texts, _BATCH))
+        step = max(_BATCH * len(texts) // (sum(map(len, texts)) + 1), 1)
+        rows = (
+            self._tokenizer.encode_bare(texts[at : at + step]) for at in range(0, len(texts), step)
+        )
         return list(map(self._form, chain.from_iterable(rows)))
-
-
-def _batches(texts: Sequence[str], characters: int) -> list[Sequence[str]]:
-    step = max(characters * len(texts) // (sum(map(len, texts)) + 1), 1)
-    return [texts[start : start + step] for start in range(0, len(texts), step)]
 
 
 def _words(gap: str) -> re.Pattern[str]:

@@ -54,7 +54,7 @@ class TokensView(View):
         return zip(range(len(self.ids)), map(Token, self.labels), self.ids, strict=True)
 
     def plain(self) -> Iterable[str]:
-        return [" ".join(map(str, self.ids))]
+        return [(" %d" * len(self.ids) % tuple(self.ids))[1:]]
 
     def array(self) -> "Array":
         import numpy as np
