@@ -13,7 +13,7 @@ from measure import median_seconds, serve
 import gptcli
 from gptcli.analysis.patching import patch
 from gptcli.checkpoint.loading import load_model
-from gptcli.model.matmul import pack, times_transposed
+from gptcli.engine.cpu.products import matmul, pack
 from gptcli.training.run import Progress, train
 from gptcli.training.settings import parse_settings
 
@@ -23,7 +23,7 @@ def limits() -> dict[str, float]:
     square, tall = np.ones((2048, 2048), np.float32), np.ones((2**17, 1024), np.float32)
     packed = pack(tall)
     reading = min(
-        median_seconds(lambda: times_transposed(tall[:1], packed), 9),
+        median_seconds(lambda: matmul(tall[:1], packed.T), 9),
         median_seconds(lambda: tall @ tall[0], 9),
     )
     return {

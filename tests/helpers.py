@@ -13,6 +13,7 @@ from tokenizers import decoders, models, pre_tokenizers
 
 from gptcli.checkpoint import families
 from gptcli.checkpoint.saving import write_model
+from gptcli.engine.policy import ENDLESS, job
 from gptcli.model.config import Config, Rope
 from gptcli.model.parameters import weight_shapes
 from gptcli.model.transformer import Transformer
@@ -159,3 +160,7 @@ def weights_of(folder):
 
 def uncoloured(text):
     return re.sub(r"\x1b\[[0-9;]*m", "", text)
+
+
+def compiled(when=True):
+    return job(_BASE, ENDLESS if when else 0)

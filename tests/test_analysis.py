@@ -85,11 +85,11 @@ def test_many_lines_are_predicted_in_order_as_each_alone(demo, monkeypatch):
         assert result.candidates[0].logit == pytest.approx(logits.max(), abs=1e-3)
 
 
-@pytest.mark.parametrize("command", [["attend"], ["inspect", "trace"]])
-def test_attention_that_would_not_fit_in_memory_is_refused(gpt, monkeypatch, command):
+def test_attention_that_would_not_fit_in_memory_is_refused(gpt, monkeypatch):
     model = saved_model("m", replace(SHAPES["default"], context=10_000))
     monkeypatch.setattr(limits, "memory_limit", lambda: 200_000_000)
-    gpt(*command, "-m", model, "il gatto " * 2000).refused(1, "One layer's attention", "200.0 MB")
+    gpt("attend", "-m", model, "il gatto " * 2000).refused(1, "One layer's attention", "200.0 MB")
+    assert gpt("inspect", "trace", "-m", model, "il gatto " * 2000).status == 0
 
 
 def test_what_each_filter_removed_adds_up(gpt):

@@ -8,14 +8,14 @@ from helpers import DECODERS, SHAPES, random_model
 from hypothesis import given, strategies
 from numpy.testing import assert_allclose
 
-from gptcli.model.activations import activate
-from gptcli.model.batching import pad_left
+from gptcli.engine.cpu.products import matmul, pack, widened
+from gptcli.model.activations import ACTIVATIONS
 from gptcli.model.cache import Cache
-from gptcli.model.matmul import pack, times_transposed, widened
 from gptcli.model.parameters import count_parameters
 from gptcli.model.positions import sinusoids
 from gptcli.model.taps import activation_names, capture
 from gptcli.model.transformer import final_norm, forward, unembed
+from gptcli.running.batching import pad_left
 
 IDS = np.random.default_rng(0).integers(0, 300, (2, 150))
 rows = strategies.lists(
@@ -53,9 +53,22 @@ def test_taps_fire_in_the_listed_order_and_change_nothing(shape):
     taps, kept = capture(names := activation_names(model.config))
     stream = forward(model, IDS, taps=taps)
     (unembed if model.config.causal else final_norm)(model, stream, taps)
-    assert list(kept) == names
+    assert list(kept) == list(names)
     assert_allclose(stream, forward(model, IDS), atol=1e-4)
     assert_allclose(kept["blocks.1.attn.pattern"].sum(axis=-1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", ["llama3", "bert"])
+def test_a_pattern_gathered_from_tiles_is_the_whole_one(shape):
+    model, name = random_model(SHAPES[shape]), "blocks.1.attn.pattern"
+    (by_tiles, gathered), (at_once, whole) = (
+        capture([name]),
+        capture([name, "blocks.1.attn.attn_scores"]),
+    )
+    assert_allclose(
+        forward(model, IDS, taps=by_tiles), forward(model, IDS, taps=at_once), atol=1e-4
+    )
+    assert_allclose(gathered[name], whole[name], atol=1e-5)
 
 
 def test_restarting_from_a_layer():
@@ -87,9 +100,7 @@ def test_one_layer_sees_order_only_with_positions(positions):
 def test_activations_match_their_formulas(name, formula):
     x = np.concatenate([np.linspace(-12, 12, 4001), [-1e4, -100, 100, 1e4]]).astype(np.float32)
     with np.errstate(over="ignore"):
-        assert_allclose(
-            activate(x, None, kind=name), [formula(float(v)) for v in x], rtol=3e-7, atol=3e-7
-        )
+        assert_allclose(ACTIVATIONS[name](x), [formula(float(v)) for v in x], rtol=3e-7, atol=3e-7)
 
 
 def test_sinusoids_match_the_paper():
@@ -107,9 +118,9 @@ def test_products_with_stored_weights_are_exact(dtype, count):
         random.standard_normal((1031, 67)).astype(dtype),
     )
     exact = x.astype(np.float64) @ weight.astype(np.float64).T
-    assert_allclose(times_transposed(x, weight), exact, atol=2e-5)
-    assert_allclose(times_transposed(x, pack(weight)), exact, atol=2e-5)
-    error = times_transposed(x, pack(weight, int8=True)) - exact
+    assert_allclose(matmul(x, weight.T), exact, atol=2e-5)
+    assert_allclose(matmul(x, pack(weight).T), exact, atol=2e-5)
+    error = matmul(x, pack(weight, int8=True).T) - exact
     assert 0 < error.std() < 0.01 * exact.std()
 
 
@@ -118,9 +129,9 @@ def test_blas_and_the_kernel_agree_on_packed_weights(monkeypatch, dtype):
     random = np.random.default_rng(0)
     x = random.standard_normal((70, 67), np.float32)
     weight = pack(random.standard_normal((1031, 67)).astype(dtype))
-    by_kernel = times_transposed(x, weight)
-    monkeypatch.setattr("gptcli.model.kernels.beats_blas", lambda *_: False)
-    by_blas = times_transposed(x, weight)
+    by_kernel = matmul(x, weight.T)
+    monkeypatch.setattr("gptcli.engine.cpu.kernels.beats_blas", lambda *_: False)
+    by_blas = matmul(x, weight.T)
     assert by_blas.dtype == np.float32
     assert_allclose(by_blas, by_kernel, atol=3e-5)
 
@@ -133,7 +144,7 @@ def test_int8_products_neither_overflow_nor_lose_small_rows(width):
     x[0], x[1], weight[0], weight[1] = 3, 0, 1, -1  # the largest sums that there can be, and none
     rounded = pack(weight, int8=True)
     exact = x.astype(np.float64) @ widened(rounded).T
-    error = np.abs(times_transposed(x, rounded) - exact).max(axis=1)
+    error = np.abs(matmul(x, rounded.T) - exact).max(axis=1)
     assert (error <= 2e-3 * np.abs(exact).max(axis=1)).all()
 
 
@@ -141,7 +152,7 @@ def test_int8_products_neither_overflow_nor_lose_small_rows(width):
 def test_int8_does_not_hide_what_is_not_a_number(bad):
     x = np.ones((2, 64), np.float32)
     x[1, 40] = bad
-    y = times_transposed(x, pack(np.ones((5, 64), np.float32), int8=True))
+    y = matmul(x, pack(np.ones((5, 64), np.float32), int8=True).T)
     assert np.isfinite(y).tolist() == [[True] * 5, [False] * 5]
 
 

@@ -12,8 +12,8 @@ from gptcli.generation import decoder
 from gptcli.generation.conversation import Conversation
 from gptcli.generation.generate import Settings, generate, prompt_of, stream
 from gptcli.generation.sampling import Sampling
-from gptcli.model.residency import packed
 from gptcli.model.transformer import forward
+from gptcli.running.weights import packed
 
 pytestmark = pytest.mark.filterwarnings("ignore::gptcli.errors.Note")
 LOGITS = np.log(np.array([0.05, 0.5, 0.15, 0.3], np.float32))
@@ -211,7 +211,7 @@ def test_an_encoder_does_not_predict(gpt, command):
 def test_prompts_read_on_several_threads(tmp_path, monkeypatch, pack, lengths):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     monkeypatch.setattr(decoder, "_SHORTEST_STRETCH", 7)
-    monkeypatch.setattr(decoder, "_KERNELS_PAY", 0)
+    monkeypatch.setattr(decoder, "LARGE", 0)
     model = load_model(str(saved_model(tmp_path / "m", SHAPES["llama3"]))).resident()
     texts = [list(range(300 - length, 300)) for length in lengths]
     expected = [model.logits(forward(model.transformer, as_batch(ids))[0, -1]) for ids in texts]
@@ -223,7 +223,7 @@ def test_prompts_read_on_several_threads(tmp_path, monkeypatch, pack, lengths):
 @pytest.mark.timeout(20)
 def test_a_stretch_that_fails_leaves_none_waiting(demo, monkeypatch):
     monkeypatch.setattr(decoder, "_SHORTEST_STRETCH", 7)
-    monkeypatch.setattr(decoder, "_KERNELS_PAY", 0)
+    monkeypatch.setattr(decoder, "LARGE", 0)
 
     def refuse_the_first(model, ids, *, cache, padding):
         if not cache.length:

@@ -13,9 +13,9 @@ from helpers import TINY, corpus_file, small_text, weights_of
 from threadpoolctl import threadpool_info
 
 import gptcli
-from gptcli import cgroups, cores, threads
-from gptcli.model import matmul
-from gptcli.training import plan
+from gptcli import cgroups, cores
+from gptcli.engine.cpu import products, threads
+from gptcli.training import batch_gradients, plan
 
 
 def python(code, **environment):
@@ -44,8 +44,9 @@ def test_another_programs_time_is_counted():
 @pytest.mark.parametrize("large", [False, True])
 def test_the_load_changes_no_weight(gpt, monkeypatch, large):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    monkeypatch.setattr(plan, "LARGE", 0 if large else plan.LARGE)
-    monkeypatch.setattr(matmul, "_WORTH_SHARING", 0)
+    for module in (plan, batch_gradients) if large else ():
+        monkeypatch.setattr(module, "LARGE", 0)
+    monkeypatch.setattr(products, "_WORTH_SHARING", 0)
     for free in (1, 2):
         monkeypatch.setattr(threads, "free_cores", lambda free=free: free)
         flags = [*TINY, "--steps", 9, "--batch", 64, "--dropout", 0.1]
@@ -108,7 +109,7 @@ def test_generating_again_and_again_keeps_no_memory():
 def test_a_forked_process_generates_too():
     python("""
 import multiprocessing, gptcli
-from gptcli.model import kernels
+from gptcli.engine.cpu import kernels
 kernels.free_cores = lambda: 2
 model = gptcli.load("demo", quantize="int8")
 def write(_):
@@ -127,9 +128,9 @@ def test_float16_on_an_old_processor_with_nowhere_to_cache():
 import numpy as np
 from numba.core import caching
 caching.CacheImpl._locator_classes = []
-from gptcli.model.matmul import pack, times_transposed
+from gptcli.engine.cpu.products import matmul, pack
 w = np.load("w.npy")
-assert np.array_equal(times_transposed(np.eye(31, dtype="f"), pack(w)), w.T)
+assert np.array_equal(matmul(np.eye(31, dtype="f"), pack(w).T), w.T)
 """,
         NUMBA_CPU_NAME="generic",
         NUMBA_CPU_FEATURES="",

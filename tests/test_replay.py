@@ -4,16 +4,17 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import DECODERS, SHAPES, random_model
+from helpers import DECODERS, SHAPES, compiled, random_model
 from numpy.testing import assert_allclose
 
-from gptcli.fusion import compiled
+from gptcli.engine.cpu.replay import record
+from gptcli.engine.stand_in import Unsupported
 from gptcli.generation import stepper
-from gptcli.model.batching import pad_left
-from gptcli.model.cache import Cache, gather
-from gptcli.model.residency import packed
+from gptcli.generation.caches import gather
+from gptcli.model.cache import Cache
 from gptcli.model.transformer import forward
-from gptcli.replay import record
+from gptcli.running.batching import pad_left
+from gptcli.running.weights import packed
 
 
 def in_bfloat16(model):
@@ -35,6 +36,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("shape", DECODERS)
 def test_replayed_steps_equal_the_forward_pass(monkeypatch, shape, layout, lengths):
     monkeypatch.setattr(stepper, "_STEPS", 5)
+    monkeypatch.setattr(stepper, "_is_faithful", {})
     model = LAYOUTS[layout](random_model(SHAPES[shape]))
     ids, padding = pad_left([range(length) for length in lengths])
     forward(model, ids, cache=(read := Cache(model.config, *ids.shape)), padding=padding)
@@ -47,6 +49,7 @@ def test_replayed_steps_equal_the_forward_pass(monkeypatch, shape, layout, lengt
                 steps = stepper.Stepper(model, ours, padding)
             expected = forward(model, ids, cache=truth, padding=padding)
             assert_allclose(steps.step(ids), expected, atol=tolerance * np.abs(expected).max())
+    assert stepper._is_faithful == {model.config: True}
     assert ours.length == truth.length == ours.capacity
     assert_allclose(ours.store, truth.store, atol=tolerance * np.abs(truth.store).max())
 
@@ -59,7 +62,7 @@ def test_a_replay_follows_its_arguments_and_runs_none_of_the_python():
         y = np.cumsum(x.T[::-1], axis=0).astype(np.float32)
         y[0] = x[:, 0]
         y *= 2
-        return y - y.mean(axis=-1, keepdims=True)
+        return np.where(y > 0, y.T.reshape(y.shape), y / y.max()) - y.mean(axis=-1, keepdims=True)
 
     x = np.zeros((3, 4))
     result, again = record(function, x)
@@ -71,8 +74,15 @@ def test_a_replay_follows_its_arguments_and_runs_none_of_the_python():
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: x.T.reshape(-1), lambda x: x.copy(), lambda x: np.add(x, 1, out=np.ones((3, 4)))],
+    [
+        np.ascontiguousarray,
+        lambda x: x if x.max() > 0 else -x,
+        lambda x: x * float(x[0, 0]),
+        lambda x: np.array(x.tolist()),
+        lambda x: x[x > 0],
+        lambda x: np.add(x, 1, out=np.ones((3, 4))),
+    ],
 )
 def test_what_a_replay_would_miss_is_refused(function):
-    with pytest.raises(AssertionError):
+    with pytest.raises(Unsupported):
         record(function, np.zeros((3, 4)))

@@ -19,9 +19,9 @@ from gptcli.analysis.merges import merge_steps
 from gptcli.errors import GptError, Note
 from gptcli.text import bulk, lines, reading, stretches
 from gptcli.text.chat import encode_chat
-from gptcli.text.express import express_encoder
 from gptcli.text.learning import LONGEST_TOKEN, learn_bpe, learn_characters, learn_words
 from gptcli.text.stream import TextStream
+from gptcli.text.tiktoken_encoder import tiktoken_encoder
 from gptcli.text.tokenizer import BYTE_OF, Tokenizer
 
 CLEAN = "perché\nla città 😀\n\nfine\n"
@@ -132,15 +132,15 @@ def test_bulk_encoding_streams_text_without_spaces(demo, monkeypatch, unit):
 
 
 @given(strategies.lists(texts, max_size=5))
-def test_the_express_encoder_gives_the_same_ids(demo, chunks):
+def test_the_tiktoken_encoder_gives_the_same_ids(demo, chunks):
     encoder = bulk.BulkEncoder(demo.tokenizer, list)
-    with mock.patch.object(bulk, "_EXPRESS_PAYS", 0):
+    with mock.patch.object(bulk, "_TIKTOKEN_PAYS", 0):
         ids = list(chain(*chain(*encoder.encode(chunks))))
-    assert encoder._express and ids == demo.tokenizer.encode("".join(chunks))
+    assert encoder._tiktoken and ids == demo.tokenizer.encode("".join(chunks))
 
 
 @pytest.mark.parametrize("unit", [" ", "a", "\n", "e\u0300 \U0001e4d0x ", "it's  1.5\t"])
-def test_the_express_encoder_on_long_runs(demo, unit):
+def test_the_tiktoken_encoder_on_long_runs(demo, unit):
     chunks = ["il " + unit * 40_000, unit * 40_000 + " gatto"]
     parts = bulk.BulkEncoder(demo.tokenizer, list).encode(chunks)
     assert list(chain(*chain(*parts))) == demo.tokenizer.encode("".join(chunks))
@@ -163,11 +163,11 @@ def test_threads_that_share_a_tokenizer_keep_their_own_setting(demo):
         (["b c", "a b", "ab c"], ["bc", "ab", "abc"], False),  # "abc" is encoded as a, bc
     ],
 )
-def test_the_express_encoder_takes_only_vocabularies_that_it_agrees_on(merges, tokens, suits):
+def test_the_tiktoken_encoder_takes_only_vocabularies_that_it_agrees_on(merges, tokens, suits):
     vocabulary = {piece: i for i, piece in enumerate([*BYTE_OF, *tokens])}
     backend = tokenizers.Tokenizer(models.BPE(vocabulary, [tuple(m.split()) for m in merges]))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    assert bool(express_encoder(Tokenizer(backend, {}))) == suits
+    assert bool(tiktoken_encoder(Tokenizer(backend, {}))) == suits
 
 
 def test_bulk_encoding_does_not_cut_where_that_would_change_ids():
@@ -306,7 +306,7 @@ def unlike_tokenizers():
 def test_bulk_encoding_with_marks_added_tokens_and_byte_fallback(chunks, which):
     tokenizer = unlike_tokenizers()[which]
     for pays in (0, 10**6):
-        with mock.patch.object(bulk, "_EXPRESS_PAYS", pays):
+        with mock.patch.object(bulk, "_TIKTOKEN_PAYS", pays):
             parts = bulk.BulkEncoder(tokenizer, list).encode(chunks)
             assert list(chain(*chain(*parts))) == tokenizer.encode_bare(["".join(chunks)])[0]
 

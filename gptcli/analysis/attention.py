@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.loading import Model, as_batch
 from gptcli.errors import GptError, UsageError, check_index
 from gptcli.limits import require_memory
-from gptcli.model.arrays import Array, Ids
-from gptcli.model.config import Config
+from gptcli.model.taps import Look
 from gptcli.model.transformer import forward
 
 MOST_VALUES = 200_000_000  # in the full matrices of the heads that are kept
@@ -62,11 +62,12 @@ def attention(
             f"These heads' matrices hold {values:,} numbers, and the limit is {MOST_VALUES:,}. "
             "Choose fewer with --layer or --head, or shorten the text."
         )
-    require_pattern_fits(config, len(tokens))
+    a_layer = 6 * config.heads * len(tokens) ** 2
+    require_memory(a_layer, "One layer's attention", "Shorten the text.")
     kept = np.empty((len(layers), len(heads), side, side), np.float32) if each_head else None
     total, to_first = np.zeros((size, size), np.float32), np.zeros(len(labels))
 
-    def collect(slot: int, pattern: Array) -> Array:
+    def collect(slot: int, pattern: Array) -> None:
         for place, head in enumerate(heads):
             matrix = merged(pattern[0, head], starts) if words else pattern[0, head]
             to_first[:] += matrix[:, 0]
@@ -75,9 +76,10 @@ def attention(
             total[:] += matrix
             if kept is not None:
                 kept[slot, place] = shrunk(matrix, side)
-        return pattern
 
-    taps = {f"blocks.{n}.attn.pattern": partial(collect, slot) for slot, n in enumerate(layers)}
+    taps = {
+        f"blocks.{n}.attn.pattern": Look(partial(collect, slot)) for slot, n in enumerate(layers)
+    }
     forward(model.transformer, as_batch(tokens.ids), taps=taps, depth=layers[-1] + 1)
     count = len(layers) * len(heads)
     sink_share = float(to_first[1:].sum()) / count / max(len(labels) - 1, 1)
@@ -94,11 +96,6 @@ def attention(
         sink_share,
         no_sink,
     )
-
-
-def require_pattern_fits(config: Config, tokens: int) -> None:
-    """A tap on a layer's pattern sees all of it at once, for every head."""
-    require_memory(6 * config.heads * tokens**2, "One layer's attention", "Shorten the text.")
 
 
 def merged(pattern: Array, starts: Ids) -> Array:

@@ -1,19 +1,17 @@
 """Why this token? Each head's, MLP's and input token's share of a logit."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from gptcli.analysis.contrast import contrast, targets
-from gptcli.checkpoint.loading import Model, as_batch
+from gptcli.analysis.gradients import logit_gradients
+from gptcli.arrays import Array
+from gptcli.checkpoint.loading import Model
+from gptcli.engine.autograd import value_of
+from gptcli.engine.cpu.products import widened
 from gptcli.errors import GptError
-from gptcli.limits import require_memory
-from gptcli.model.arrays import Array
-from gptcli.model.matmul import widened
-from gptcli.model.scoring import backward_bytes
-from gptcli.model.tape import recording
-from gptcli.model.taps import Tap, activation_names
-from gptcli.model.transformer import final_norm, forward
+from gptcli.model.taps import activation_names
 
 
 @dataclass(frozen=True)
@@ -41,33 +39,28 @@ class Attribution:
     tokens: list[TokenShare]
 
 
-def attribute(model: Model, text: str, target: str, versus: str | None = None) -> Attribution:
-    named, tokens, config = targets(model, text, target, versus), model.read(text), model.config
-    if config.post_norm:
+def attribute(
+    model: Model, text: str, target: str | int, versus: str | int | None = None
+) -> Attribution:
+    model.require_decoder()
+    if (config := model.config).post_norm:
         raise GptError("This model normalises its stream after each layer, so it is no plain sum.")
-    require_memory(backward_bytes(config, len(tokens)), "The backward pass", "Shorten the text.")
-    seen: dict[str, Array] = {}
+    last: dict[str, Array] = {}  # each part at the last token
 
-    def watch(name: str) -> Tap:
-        return lambda x: seen.setdefault(name, x)  # no copy: the tape knows arrays by identity
+    def keep(name: str, activation: Array) -> Array:
+        last[name] = value_of(activation)[0, -1].copy()
+        return activation
 
-    watched = ("embed", "resid_pre", "resid_post", "attn.z", "mlp_out")
-    taps = {name: watch(name) for name in activation_names(config) if name.endswith(watched)}
-    with recording() as tape:
-        stream = forward(model.transformer, as_batch(tokens.ids), taps=taps)
-        normalised = final_norm(model.transformer, stream)
-    wanted = contrast(model, named, stream[0, -1])
-    seed = np.zeros_like(normalised)
-    seed[0, -1] = wanted.direction
-    (gradient,) = tape.gradients(normalised, seed, [seen["embed"]])
-    shares = np.vecdot(gradient[0], seen["embed"][0]).tolist()
-
-    last = {name: activation[0, -1] for name, activation in seen.items()}
+    parts = ("resid_pre", "resid_post", "attn.z", "mlp_out")
+    taps = {name: partial(keep, name) for name in activation_names(config) if name.endswith(parts)}
+    found, tokens = logit_gradients(model, text, target, versus, ["embed"], taps), model.read(text)
+    shares = np.vecdot(found.gradients["embed"], found.activations["embed"]).tolist()
+    stream = last[f"blocks.{config.layers - 1}.resid_post"]
     return Attribution(
-        wanted.target,
-        wanted.versus,
-        float(normalised[0, -1] @ wanted.direction),
-        _components(model, last, stream[0, -1], wanted.direction),
+        found.contrast.target,
+        found.contrast.versus,
+        found.logit,
+        _components(model, last, stream, found.contrast.direction),
         list(map(TokenShare, tokens.labels, tokens.ids, shares)),
     )
 

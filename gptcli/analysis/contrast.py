@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Model
-from gptcli.errors import UsageError, note
-from gptcli.model.arrays import Array
-from gptcli.model.matmul import widened
+from gptcli.engine.cpu.products import widened
+from gptcli.errors import UsageError, check_index, note
 from gptcli.model.transformer import final_norm, output_table
 from gptcli.text.words import continuations
 
@@ -13,10 +13,13 @@ from gptcli.text.words import continuations
 class Target:
     """A name for the token after a text. Which token it is depends on the model's run."""
 
-    def __init__(self, model: Model, text: str, name: str) -> None:
+    def __init__(self, model: Model, text: str, name: str | int) -> None:
         model.require_decoder()
         self._model, self._name = model, name
-        self._spellings = continuations(model.tokenizer, text, name)
+        if isinstance(name, int):
+            self._spellings = [[check_index("token", name, model.tokenizer.vocab_size)]]
+        else:
+            self._spellings = continuations(model.tokenizer, text, name)
 
     def token(self, stream: Array) -> int:
         """The first token of its likelier spelling. `stream` is [width], at the text's end."""
@@ -38,6 +41,7 @@ class Contrast:
 
     target: str
     versus: str | None
+    ids: list[int]
     direction: Array  # [width]: the target's row of the output layer, minus the other's
 
     def measure(self, model: Model, stream: Array) -> Array:
@@ -45,7 +49,7 @@ class Contrast:
         return final_norm(model.transformer, stream) @ self.direction
 
 
-def targets(model: Model, text: str, target: str, versus: str | None) -> list[Target]:
+def targets(model: Model, text: str, target: str | int, versus: str | int | None) -> list[Target]:
     return [Target(model, text, name) for name in (target, versus) if name is not None]
 
 
@@ -56,5 +60,5 @@ def contrast(model: Model, named: list[Target], stream: Array) -> Contrast:
         raise UsageError(f"--target and --versus start with the same token, {labels[0]!r}.")
     rows = widened(output_table(model.transformer)[ids])
     if len(ids) == 1:
-        return Contrast(labels[0], None, rows[0])
-    return Contrast(labels[0], labels[1], rows[0] - rows[1])
+        return Contrast(labels[0], None, ids, rows[0])
+    return Contrast(labels[0], labels[1], ids, rows[0] - rows[1])

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gptcli.analysis.activations import activations
+from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Model
 from gptcli.errors import UsageError, check_index
-from gptcli.model import taps
 from gptcli.model.config import Config
+from gptcli.model.taps import Taps, chain
 from gptcli.text.words import word_ids
 
 Head = tuple[int, int]  # layer, head
@@ -59,7 +61,12 @@ def edited(
 
 
 def ablated(model: Model, heads: Iterable[Head]) -> Model:
-    return _with_taps(model, taps.ablate(model.config, heads))
+    """Zero the output of each head."""
+    masks: dict[str, Array] = {}
+    for layer, head in heads:
+        ones = np.ones((model.config.heads, 1), np.float32)
+        masks.setdefault(f"blocks.{layer}.attn.z", ones)[head] = 0
+    return _with_taps(model, {name: partial(np.multiply, mask) for name, mask in masks.items()})
 
 
 def steered(model: Model, expression: str, layer: int | None, strength: float) -> Model:
@@ -79,7 +86,7 @@ def steered(model: Model, expression: str, layer: int | None, strength: float) -
         ids = start + word_ids(tokenizer, text)
         model.check_fits(text, len(ids))
         direction += sign * strength * activations(model, ids, [name])[name][-1]
-    return _with_taps(model, taps.steer(layer, direction))
+    return _with_taps(model, {name: lambda stream: stream + direction})
 
 
 def stretched(model: Model, factor: float) -> Model:
@@ -96,8 +103,6 @@ def stretched(model: Model, factor: float) -> Model:
     return replace(model, transformer=replace(model.transformer, config=config))
 
 
-def _with_taps(model: Model, edits: taps.Taps) -> Model:
+def _with_taps(model: Model, edits: Taps) -> Model:
     transformer = model.transformer
-    return replace(
-        model, transformer=replace(transformer, edits=taps.chain(transformer.edits, edits))
-    )
+    return replace(model, transformer=replace(transformer, edits=chain(transformer.edits, edits)))

@@ -9,13 +9,12 @@ from gptcli.analysis.activations import activations
 from gptcli.analysis.embedding_input import TextReader
 from gptcli.analysis.geometry import unit
 from gptcli.analysis.lens import stream_names
+from gptcli.arrays import Array, largest
 from gptcli.checkpoint.loading import Model
+from gptcli.engine.cpu.products import widened
 from gptcli.errors import UsageError, check_index, note
-from gptcli.generation.sampling import largest
-from gptcli.model.arrays import Array
-from gptcli.model.bulk import vector_for_each
-from gptcli.model.matmul import widened
 from gptcli.model.transformer import final_norm
+from gptcli.running.vectors import vector_for_each
 from gptcli.text.lines import excerpt
 from gptcli.text.tokens import is_word
 from gptcli.text.words import in_a_sentence

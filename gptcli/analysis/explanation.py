@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gptcli.analysis.activations import activations
+from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Model
+from gptcli.engine.ops import matmul
 from gptcli.errors import check_index
-from gptcli.model.arrays import Array
-from gptcli.model.attention import attend
+from gptcli.model.attention import attention_mask, attention_pattern
 from gptcli.model.config import Config
+from gptcli.model.taps import NamedTap, no_tap
 
 
 @dataclass(frozen=True)
@@ -68,21 +70,17 @@ def explain(
     )
 
 
-def pattern_rows(config: Config, layer: int, qkv: Sequence[Array], rows: range) -> Array:
-    """[rows, keys] of one head, by the model's own attention op. No whole matrix is needed."""
-    q, k, v = (x[None, :, None] for x in qkv)
-    keys = rows.stop if config.causal else k.shape[1]
-    seen: dict[str, Array] = {}
-    attend(
-        q[:, rows.start : rows.stop],
-        k[:, :keys],
-        v[:, :keys],
-        scale=config.score_scale(layer),
-        causal=config.causal,
-        tap=seen.setdefault,
+def pattern_rows(
+    config: Config, layer: int, qkv: Sequence[Array], rows: range, tap: NamedTap = no_tap
+) -> Array:
+    """[rows, keys] of one head, by the model's own formula. No whole matrix is needed."""
+    q, k, _ = qkv
+    keys = rows.stop if config.causal else len(k)
+    products, mask = (
+        matmul(q[rows], k[:keys].T),
+        attention_mask(len(rows), keys, config.causal, None),
     )
-    pattern: Array = seen["attn.pattern"][0, 0]
-    return pattern
+    return attention_pattern(products, config.score_scale(layer), mask, tap=tap)
 
 
 def of_head(qkv: Sequence[Array], head: int) -> tuple[Array, Array, Array]:

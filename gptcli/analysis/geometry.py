@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gptcli.model.arrays import Array
+from gptcli.arrays import Array
 
 
 def unit(vectors: Array) -> Array:

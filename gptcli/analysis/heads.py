@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Model
 from gptcli.errors import GptError
-from gptcli.model import ops
-from gptcli.model.arrays import Array
+from gptcli.model.probabilities import cross_entropy
+from gptcli.model.taps import Look
 from gptcli.model.transformer import forward, unembed
 
 BEHAVIOURS = ("previous_token", "duplicate_token", "induction", "first_token")
@@ -51,7 +52,7 @@ def score_heads(model: Model, seed: int = 0) -> HeadScores:
     later, repeated = np.arange(1, 2 * length + 1), np.arange(length + 1, 2 * length + 1)
     heads: list[HeadScore] = []
 
-    def measure(layer: int, pattern: Array) -> Array:
+    def measure(layer: int, pattern: Array) -> None:
         places = [  # (queries, keys), in the order of BEHAVIOURS
             (later, later - 1),
             (repeated, repeated - length),
@@ -60,13 +61,12 @@ def score_heads(model: Model, seed: int = 0) -> HeadScores:
         ]
         scores = np.array([pattern[:, :, q, k].mean(axis=(0, 2)) for q, k in places]).T
         heads.extend(HeadScore(layer, head, *row) for head, row in enumerate(scores.tolist()))
-        return pattern
 
-    taps = {f"blocks.{n}.attn.pattern": partial(measure, n) for n in range(config.layers)}
+    taps = {f"blocks.{n}.attn.pattern": Look(partial(measure, n)) for n in range(config.layers)}
     stream = forward(model.transformer, ids, taps=taps)
     if not config.predicts:
         return HeadScores(heads, length, None, None)
-    losses = ops.cross_entropy(unembed(model.transformer, stream[:, :-1]), targets=ids[:, 1:])
+    losses = cross_entropy(unembed(model.transformer, stream[:, :-1]), ids[:, 1:])
     return HeadScores(
         heads, length, float(losses[:, :length].mean()), float(losses[:, length + 1 :].mean())
     )

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gptcli.checkpoint.loading import Model
+from gptcli.engine.cpu.threads import Team
 from gptcli.errors import UsageError
 from gptcli.limits import require_memory
 from gptcli.model.parameters import count_parameters, part_of
-from gptcli.model.residency import trainable
-from gptcli.model.scoring import backward_bytes, loss_and_gradients, losses
-from gptcli.threads import Team
+from gptcli.running.gradients import backward_bytes, loss_and_gradients
+from gptcli.running.scoring import losses
+from gptcli.running.weights import trainable
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,12 @@ def learn(model: Model, text: str, lr: float | None = None) -> LearningStep:
     name = max(gradients, key=lambda name: max(gradients[name].max(), -gradients[name].min()))
     index = np.unravel_index(np.abs(gradients[name]).argmax(), gradients[name].shape)
     numbers = (float(each[name][index]) for each in (student.weights, gradients, stepped))
-    odds = np.exp(-before).tolist(), np.exp(-after).tolist()
+    probabilities = np.exp(-before).tolist(), np.exp(-after).tolist()
     return LearningStep(
         loss,
         float(after.mean()),
         rate,
         [PartGradient(*key, math.sqrt(total)) for key, total in squares.items()],
-        list(map(TokenChange, tokens.labels[1:], tokens.ids[1:], *odds)),
+        list(map(TokenChange, tokens.labels[1:], tokens.ids[1:], *probabilities)),
         WeightChange(name, [int(i) for i in index], *numbers),
     )

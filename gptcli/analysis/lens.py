@@ -6,12 +6,11 @@ import numpy as np
 
 from gptcli.analysis.activations import activations
 from gptcli.analysis.contrast import Target
+from gptcli.arrays import Array, largest
 from gptcli.checkpoint.loading import Model
 from gptcli.errors import check_index
-from gptcli.generation.sampling import largest
-from gptcli.model.arrays import Array
 from gptcli.model.config import Config
-from gptcli.model.ops import softmax
+from gptcli.model.probabilities import softmax
 
 
 @dataclass(frozen=True)
@@ -67,10 +66,10 @@ def read_streams(
     model: Model, labels: list[str], position: int, logits: Array, target: int | None, top: int
 ) -> Lens:
     """`logits` is [layer, vocab]: each layer's stream through the final norm and output layer."""
-    odds = softmax(logits.copy())
-    target = int(odds[-1].argmax()) if target is None else target
+    probabilities = softmax(logits)
+    target = int(probabilities[-1].argmax()) if target is None else target
     layers = []
-    for layer, row in enumerate(odds):
+    for layer, row in enumerate(probabilities):
         ids = largest(row, top).tolist()
         guesses = list(map(Guess, model.tokenizer.labels(ids), ids, row[ids].tolist()))
         rank = int((logits[layer] > logits[layer, target]).sum()) + 1

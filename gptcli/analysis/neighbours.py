@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gptcli.analysis.geometry import unit
+from gptcli.arrays import Array, largest
 from gptcli.checkpoint.loading import Model
+from gptcli.engine.cpu.products import widened
 from gptcli.errors import UsageError
-from gptcli.generation.sampling import largest
-from gptcli.model.arrays import Array
-from gptcli.model.matmul import widened
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.text.words import known_words, table_ids
 

@@ -7,16 +7,16 @@ from typing import Literal
 import numpy as np
 
 from gptcli.analysis.contrast import contrast, targets
+from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Model, as_batch
+from gptcli.engine.cpu.threads import team
+from gptcli.engine.policy import job
 from gptcli.errors import UsageError
-from gptcli.fusion import compiled
+from gptcli.generation.caches import gather
 from gptcli.generation.decoder import shared_start
-from gptcli.model.arrays import Array
-from gptcli.model.cache import Cache, gather
+from gptcli.model.cache import Cache
 from gptcli.model.taps import Taps, capture
 from gptcli.model.transformer import forward
-from gptcli.model.tuning import is_long_job
-from gptcli.threads import team
 
 _BATCH_TOKENS = 512
 MOST_TOKENS = 256  # from the first difference on: the work grows with their square
@@ -85,12 +85,13 @@ def patch(
     if abs(clean_value - corrupt_value) < 1e-5:
         raise UsageError("Both texts give the same logit difference, so no patch can restore it.")
 
-    def run_patches(job: tuple[int, Array]) -> Array:
+    def run_patches(task: tuple[int, Array]) -> Array:
         """One row for each place, restarted at the layer that is patched."""
-        layer, places = job
+        layer, places = task
         rows, source = np.arange(len(places)), kept[sites[layer]][0]
 
         def swap(x: Array) -> Array:
+            x = x.copy()
             if by == "head":
                 x[rows, :, places] = source[:, places].swapaxes(0, 1)
             else:
@@ -102,7 +103,7 @@ def patch(
 
     count = config.heads if by == "head" else length
     batches = np.array_split(np.arange(count), min(-(-count * length // _BATCH_TOKENS), count))
-    with compiled(is_long_job(config, config.layers * count * length // 2)), team() as workers:
+    with job(config, config.layers * count * length // 2), team() as workers:
         jobs = [(layer, places) for layer in range(config.layers) for places in batches]
         patched = np.concatenate(list(workers.map(run_patches, jobs))).reshape(config.layers, count)
     if by == "position":

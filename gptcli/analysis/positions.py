@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gptcli.analysis.geometry import unit
+from gptcli.arrays import Array
+from gptcli.engine.cpu.products import widened
 from gptcli.errors import GptError, UsageError
-from gptcli.model.arrays import Array
 from gptcli.model.config import Rope
-from gptcli.model.matmul import widened
-from gptcli.model.positions import rope_speeds, rope_turns, rotate, sinusoids
+from gptcli.model.positions import rope_frequencies, rope_rotations, rotate, sinusoids
 from gptcli.model.transformer import Transformer
 
 MOST_VALUES = 20_000_000
@@ -59,12 +59,14 @@ def fixed_positions(kind: str, width: int, context: int, rope: Rope | None = Non
         return PositionCode(kind, sinusoids(np.arange(context), width), [])
     if width % 2:
         raise UsageError("Rotary positions turn pairs of numbers, so --width must be even.")
-    speeds = rope_speeds(rope or Rope(), width)
+    frequencies = rope_frequencies(rope or Rope(), width)
     q, k = np.random.default_rng(0).standard_normal((2, width), np.float32)
 
     def score(query: int, key: int) -> Shift:
-        turns = rope_turns(np.array([query, key]), speeds)
-        return Shift(query, key, float(rotate(q, turns=turns[0]) @ rotate(k, turns=turns[1])))
+        rotations = rope_rotations(np.array([query, key]), frequencies)
+        return Shift(query, key, float(rotate(q, rotations[0]) @ rotate(k, rotations[1])))
 
     shifts = [score(start + gap, start) for gap in (1, 3, 10) for start in (0, 5, 20, 100)]
-    return PositionCode(kind, rope_turns(np.arange(context), speeds).view(np.float32), shifts)
+    return PositionCode(
+        kind, rope_rotations(np.arange(context), frequencies).view(np.float32), shifts
+    )

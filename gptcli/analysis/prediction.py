@@ -1,4 +1,4 @@
-"""What comes next, and what do temperature and the filters do to the odds?"""
+"""What comes next, and what do temperature and the filters do to the probabilities?"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,10 +6,10 @@ from itertools import chain
 
 import numpy as np
 
+from gptcli.arrays import Array, largest
 from gptcli.checkpoint.loading import Model
-from gptcli.generation.sampling import Sampling, largest
-from gptcli.model.arrays import Array
-from gptcli.model.bulk import vector_for_each
+from gptcli.generation.sampling import Sampling
+from gptcli.running.vectors import vector_for_each
 from gptcli.text.tokens import Tokens
 
 UNFILTERED = Sampling(temperature=1.0, top_k=0)
@@ -34,7 +34,7 @@ class Removal:
 
 
 @dataclass(frozen=True)
-class Odds:
+class NextTokens:
     temperature: float
     candidates: list[Candidate]
     removed: list[Removal]
@@ -44,7 +44,7 @@ class Odds:
 @dataclass(frozen=True)
 class Prediction:
     tokens: Tokens
-    tables: list[Odds]  # one for each temperature, with the same candidates
+    tables: list[NextTokens]  # one for each temperature, with the same candidates
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -63,10 +63,14 @@ def predict(
         for tokens, logits in zip(
             batch, chain.from_iterable(map(model.logits, parts)), strict=True
         ):
-            yield Prediction(tokens, [odds(model, logits, tokens.ids, s, top) for s in samplings])
+            yield Prediction(
+                tokens, [next_tokens(model, logits, tokens.ids, s, top) for s in samplings]
+            )
 
 
-def odds(model: Model, logits: Array, seen: Sequence[int], sampling: Sampling, top: int) -> Odds:
+def next_tokens(
+    model: Model, logits: Array, seen: Sequence[int], sampling: Sampling, top: int
+) -> NextTokens:
     """The table for logits that are already known: no forward pass."""
     ranking = replace(UNFILTERED, repeat_penalty=sampling.repeat_penalty)
     unfiltered = replace(ranking, temperature=sampling.temperature or 1.0)
@@ -87,4 +91,6 @@ def odds(model: Model, logits: Array, seen: Sequence[int], sampling: Sampling, t
         for cause in [next((name for name, kept in after.kept.items() if rank >= kept), None)]
     ]
     possible = after.probabilities[after.probabilities > 0]
-    return Odds(sampling.temperature, candidates, removed, abs(float(possible @ np.log2(possible))))
+    return NextTokens(
+        sampling.temperature, candidates, removed, abs(float(possible @ np.log2(possible)))
+    )

@@ -8,9 +8,9 @@ import numpy as np
 from gptcli.analysis.edits import Head, ablated
 from gptcli.analysis.explanation import head_activations, of_head, pattern_rows
 from gptcli.analysis.lens import Lens, read_streams, stream_names
+from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Model, as_batch
 from gptcli.generation.decoder import shared_start
-from gptcli.model.arrays import Array
 from gptcli.model.cache import Cache
 from gptcli.model.config import Config
 from gptcli.model.taps import capture

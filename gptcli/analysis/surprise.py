@@ -9,15 +9,15 @@ from itertools import islice
 
 import numpy as np
 
+from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.loading import Model
+from gptcli.engine.cpu.threads import team
 from gptcli.errors import UsageError
 from gptcli.limits import require_memory
-from gptcli.model.arrays import Array, Ids
 from gptcli.model.parameters import count_parameters
-from gptcli.model.scoring import losses, windows
+from gptcli.running.scoring import losses, windows
 from gptcli.text.lines import described
 from gptcli.text.tokens import Tokens
-from gptcli.threads import team
 
 _BYTES_A_CHARACTER = 50
 _CONTEXT_TEST_WORK = 1e11  # parameters × tokens for each window size: about two seconds

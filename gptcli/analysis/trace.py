@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from functools import partial
 
-from gptcli.analysis.attention import require_pattern_fits
+import numpy as np
+
+from gptcli.analysis.explanation import head_activations, of_head, pattern_rows
+from gptcli.arrays import Array, largest
 from gptcli.checkpoint.loading import Model, as_batch
 from gptcli.errors import check_index
-from gptcli.generation.sampling import largest
-from gptcli.model.arrays import Array
-from gptcli.model.ops import softmax
-from gptcli.model.taps import activation_names
+from gptcli.model.probabilities import softmax
+from gptcli.model.taps import Look, activation_names, shape_of
 from gptcli.model.transformer import final_norm, forward
 
 _SAMPLE = 8
@@ -37,30 +38,44 @@ def trace(model: Model, text: str, layer: int = 0, position: int | None = None) 
     check_index("layer", layer, config.layers)
     count = len(tokens)
     position = check_index("position", count - 1 if position is None else position, count)
-    require_pattern_fits(config, count)
     stages = [Stage("ids", [count], list(tokens.ids[:_SAMPLE]))]
-
-    def record(name: str, activation: Array) -> Array:
-        x = activation[0]
-        row = x[0, position] if name.endswith(("pattern", "scores")) else x[position].ravel()
-        if name.endswith("scores") and config.causal:
-            row = row[: position + 1]
-        stages.append(Stage(name, list(x.shape), row[:_SAMPLE].tolist()))
-        if name.endswith("attn.z"):
-            stages.append(Stage(f"{name} (joined)", [count, len(row)], stages[-1].values))
-        return activation
 
     shown = (f"blocks.{layer}.", "embed", "pos_embed", "ln_")
     names = [n for n in activation_names(config) if n.startswith(shown) or n.endswith("resid_post")]
-    taps = {name: partial(record, name) for name in names}
+    rows: dict[str, Array] = {}
+    qkv = dict.fromkeys(head_activations(config, layer), np.empty(0))
+
+    def record(name: str, activation: Array) -> None:
+        rows[name] = activation[0, position].ravel()[:_SAMPLE].copy()
+        if name in qkv:
+            qkv[name] = activation[0]
+
+    def record_row(name: str, one_row: Array) -> Array:
+        row = np.pad(one_row[0], (0, count - one_row.shape[1])) if "pattern" in name else one_row[0]
+        rows[f"blocks.{layer}.{name}"] = row[:_SAMPLE]
+        return one_row
+
+    # One row of attention is worked out apart, so that no whole pattern is ever held.
+    taps = {n: Look(partial(record, n)) for n in names if not n.endswith(("pattern", "scores"))}
     stream = forward(model.transformer, as_batch(tokens.ids), taps=taps)
     final_norm(model.transformer, stream, taps)
+    pattern_rows(
+        config, layer, of_head([*qkv.values()], 0), range(position, position + 1), record_row
+    )
+    for name in names:
+        stages.append(Stage(name, shape := shape_of(config, name, count), rows[name].tolist()))
+        if name.endswith("attn.z"):
+            stages.append(
+                Stage(f"{name} (joined)", [count, shape[1] * shape[2]], stages[-1].values)
+            )
 
     prediction: list[tuple[str, float]] = []
     if config.predicts:
         logits = model.logits(stream[0, position])
-        odds, best = softmax(logits.copy()), largest(logits, _SAMPLE)
+        probabilities, best = softmax(logits), largest(logits, _SAMPLE)
         stages.append(Stage("logits", [count, len(logits)], logits[best].tolist()))
-        stages.append(Stage("probabilities", [count, len(logits)], odds[best].tolist()))
-        prediction = list(zip(model.tokenizer.labels(best), odds[best].tolist(), strict=True))
+        stages.append(Stage("probabilities", [count, len(logits)], probabilities[best].tolist()))
+        prediction = list(
+            zip(model.tokenizer.labels(best), probabilities[best].tolist(), strict=True)
+        )
     return Trace(tokens.labels, tokens.ids, position, layer, stages, prediction)

@@ -8,10 +8,10 @@ import numpy as np
 from gptcli.analysis.embedding import embed
 from gptcli.analysis.geometry import principal_axes, unit
 from gptcli.analysis.neighbours import spelled, word_vectors
+from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Model
 from gptcli.checkpoint.pooling import read_pooling
 from gptcli.errors import UsageError, check_index
-from gptcli.model.arrays import Array
 
 MOST_WORDS = 500
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 
-from gptcli.analysis.activations import activations, matching_names
+from gptcli.analysis.activations import activations
 from gptcli.analysis.attention import attention
 from gptcli.analysis.edits import edited
 from gptcli.analysis.embedding import embed
@@ -16,6 +16,7 @@ from gptcli.analysis.lens import lens
 from gptcli.analysis.prediction import UNFILTERED, predict
 from gptcli.analysis.surprise import score
 from gptcli.api.arguments import Count, Index, checked
+from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Model, load_model
 from gptcli.checkpoint.locate import default_model
 from gptcli.errors import NEEDS_TEXT, UsageError
@@ -24,7 +25,7 @@ from gptcli.generation.conversation import Conversation
 from gptcli.generation.decoder import for_decoding
 from gptcli.generation.generate import Prompt, Sample, Settings
 from gptcli.generation.sampling import Sampling
-from gptcli.model.arrays import Array
+from gptcli.model.taps import matching_names
 from gptcli.text.stream import decode_numbers
 
 Texts = str | Sequence[str]

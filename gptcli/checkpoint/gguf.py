@@ -10,12 +10,12 @@ from pathlib import Path
 import gguf
 import numpy as np
 
+from gptcli.arrays import Array
 from gptcli.checkpoint.configs import write_config
 from gptcli.checkpoint.families import LLAMA
 from gptcli.checkpoint.loading import Model
 from gptcli.checkpoint.weights import their_tensors
 from gptcli.errors import GptError
-from gptcli.model.arrays import Array
 from gptcli.model.config import Rope
 from gptcli.text.word_rules import word_rule
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.configs import read_config
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.locate import locate
@@ -14,10 +15,10 @@ from gptcli.checkpoint.vocabulary import read_tokenizer
 from gptcli.checkpoint.weights import StoredWeights
 from gptcli.errors import NEEDS_TEXT, GptError, UsageError
 from gptcli.limits import keep_freed_memory
-from gptcli.model.arrays import Array, Ids
 from gptcli.model.config import Config
-from gptcli.model.residency import resident
 from gptcli.model.transformer import Transformer, unembed
+from gptcli.running.independence import require_tokens_apart
+from gptcli.running.weights import resident
 from gptcli.text.lines import described
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.text.tokens import Tokens
@@ -115,6 +116,7 @@ def load_model(name: str, *, thorough: bool = False) -> Model:
     end_ids = frozenset(
         t for t in _flatten([*ends, tokenizer.named_id("eos_token")]) if type(t) is int
     )
+    require_tokens_apart(transformer.config)
     return Model(name, folder, tokenizer, transformer, end_ids)
 
 

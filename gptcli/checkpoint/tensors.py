@@ -12,9 +12,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from gptcli.arrays import Array
 from gptcli.checkpoint.folder import Folder
 from gptcli.errors import GptError
-from gptcli.model.arrays import Array
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 FLOAT_TYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.families import OURS, Family
 from gptcli.checkpoint.tensors import FLOAT_TYPES, Tensor
 from gptcli.errors import GptError
-from gptcli.model.arrays import Array, Ids
 from gptcli.model.config import Config
 from gptcli.model.parameters import Shape, iter_weight_shapes, qkv_widths
 

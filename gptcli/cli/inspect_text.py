@@ -35,7 +35,7 @@ def next_command(
     repeat_penalty: RepeatPenalty = 1.0,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="Rows to show.")] = 10,
 ) -> None:
-    """Show the odds of each next token.
+    """Show the probability of each next token.
 
     \b
     Examples:
@@ -120,10 +120,11 @@ def trace_command(
       gpt inspect trace "sono andato a pesca"
       gpt inspect trace "il gatto" --activation "*.attn.pattern" -o patterns.safetensors
     """
-    from gptcli.analysis.activations import activations, matching_names
+    from gptcli.analysis.activations import activations
     from gptcli.analysis.trace import trace
     from gptcli.checkpoint.tensors import write_tensors
     from gptcli.files import replacing
+    from gptcli.model.taps import matching_names
     from gptcli.views.trace import TraceView
 
     saving = out.format == ".safetensors"

@@ -13,7 +13,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Input, Static
 
-from gptcli.analysis.prediction import Odds, odds
+from gptcli.analysis.prediction import NextTokens, next_tokens
 from gptcli.analysis.session import Session, Snapshot
 from gptcli.checkpoint.loading import Model
 from gptcli.errors import GptError
@@ -67,7 +67,7 @@ class Explorer(App[None]):
         self.model, self.controls = model, Controls()
         self.snapshot: Snapshot | None = None
         self.untouched: Snapshot | None = None  # the same text with no head switched off
-        self.table: Odds | None = None
+        self.table: NextTokens | None = None
         self._sessions = [Session(model), Session(model)]
         self._history: list[tuple[str, list[int]]] = []
         self._samples_owed, self._busy, self._problem = 0, False, ""
@@ -244,7 +244,7 @@ class Explorer(App[None]):
             return [line("An encoder predicts no next token.")] if name == "next" else []
         if name == "lens":
             return panels.lens_rows(snapshot.lens, width, height)
-        self.table = odds(
+        self.table = next_tokens(
             self.model, snapshot.logits, (), controls.sampling, min(max(height - 1, 1), 9)
         )
         before = None

@@ -7,14 +7,13 @@ from rich.style import Style
 from rich.text import Text
 
 from gptcli.analysis.lens import Lens
-from gptcli.analysis.prediction import Odds
+from gptcli.analysis.prediction import NextTokens
 from gptcli.analysis.session import Snapshot
+from gptcli.arrays import Array, largest
 from gptcli.explore.controls import Controls
-from gptcli.generation.sampling import largest
-from gptcli.model.arrays import Array
 from gptcli.views.escaping import Token
 from gptcli.views.lens import draw_layers
-from gptcli.views.prediction import draw_odds
+from gptcli.views.prediction import draw_next_tokens
 from gptcli.views.style import (
     GREEN,
     GREY,
@@ -148,13 +147,13 @@ def arithmetic(snapshot: Snapshot, controls: Controls, width: int) -> list[Text]
 
 
 def next_tokens(
-    odds: Odds, before: Array | None, off: Sequence[tuple[int, int]], width: int
+    table: NextTokens, before: Array | None, off: Sequence[tuple[int, int]], width: int
 ) -> list[Text]:
     """With heads off, each row also shows its change in percentage points."""
-    _, *rows = draw_odds([odds], width - 2 - (0 if before is None else 7), logits=False)
+    _, *rows = draw_next_tokens([table], width - 2 - (0 if before is None else 7), logits=False)
     names = ", ".join(f"{layer}.{head}" for layer, head in off)
     lines = [line(("Next token", "bold"), (f" with {names} off" if off else "", RED))]
-    for number, (row, each) in enumerate(zip(rows, odds.candidates, strict=True), 1):
+    for number, (row, each) in enumerate(zip(rows, table.candidates, strict=True), 1):
         text = line((f"{number} ", GREY), row)
         if before is not None:
             change = 100 * (each.probability - before[each.id])

@@ -9,39 +9,34 @@ from operator import eq
 
 import numpy as np
 
+from gptcli.arrays import Array, Ids, Mask
 from gptcli.checkpoint.loading import Model
 from gptcli.cores import thread_count
+from gptcli.engine.cpu.threads import each, in_team, team
+from gptcli.engine.policy import ENDLESS, LARGE, job, packing_pays
 from gptcli.errors import note
-from gptcli.fusion import compiled
-from gptcli.generation.stepper import Stepper
-from gptcli.model.arrays import Array, Ids, Mask
-from gptcli.model.batching import by_length, pad_left
-from gptcli.model.cache import Cache, Stretch, gather
+from gptcli.generation.caches import Stretch, gather
+from gptcli.generation.stepper import Stepper, can_replay
+from gptcli.model.cache import Cache
 from gptcli.model.parameters import count_parameters
-from gptcli.model.residency import packed
 from gptcli.model.transformer import forward
-from gptcli.model.tuning import MANY_TEXTS
-from gptcli.threads import each, in_team, team
+from gptcli.running.batching import by_length, pad_left
+from gptcli.running.weights import packed
 
 _PREFILL_TOKENS = 1024  # of short prompts that are read together
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 96, 256  # tokens
 _ROOM = 256  # tokens that a cache can take before it is copied into a larger one
 _STEADY = 4  # steps of one batch are a sign that a recording will be repaid
 _REPLAYED_ROWS = 16  # with more, Python's share is small, and a recording holds much memory
-_KERNELS_PAY = 20_000_000  # parameters; below this, loading them takes longer than they save
 
 
 def for_decoding(model: Model, *, int8: bool = False, batch: int = 1) -> Model:
     """The model with its weights in the layout that decodes fastest."""
     model.require_decoder()
-    narrow = model.transformer.weights["embed.weight"].itemsize < 4
-    if int8 or (_is_large(model) and (narrow or batch > 1)):
+    bytes_each = model.transformer.weights["embed.weight"].itemsize
+    if int8 or packing_pays(count_parameters(model.config), bytes_each, batch):
         return replace(model, transformer=packed(model.transformer, int8=int8))
     return model.resident()
-
-
-def _is_large(model: Model) -> bool:
-    return count_parameters(model.config) > _KERNELS_PAY
 
 
 def shared_start(first: Sequence[int], second: Sequence[int]) -> int:
@@ -70,7 +65,7 @@ class Decoder:
     def __init__(self, model: Model, room: int = _ROOM) -> None:
         """`room` is the most tokens that will be added to a text, if that is known."""
         self._room = min(room, _ROOM, model.config.context)
-        self._model, self._is_large = model, _is_large(model)
+        self._model, self._is_large = model, count_parameters(model.config) > LARGE
         self._stretches = 2 * thread_count()  # later ones cost more, so one each would be unfair
         self._batch: list[Window] = []  # the rows of the cache below, in order
         self._cache: Cache | None = None
@@ -88,7 +83,7 @@ class Decoder:
                     f"model carries on from the last {max(context // 2, 1):,} each time it is full."
                 )
                 window.ids, window.cached = window.ids[-max(context // 2, 1) :], 0
-        with compiled(self._is_large or len(windows) >= MANY_TEXTS):
+        with job(self._model.config, ENDLESS if self._is_large else 0, len(windows)):
             streams = self._prefill([window for window in windows if not window.cached])
             if going := [window for window in windows if window.cached < len(window.ids)]:
                 streams |= self._extend(going)
@@ -131,7 +126,7 @@ class Decoder:
             self._cache, self._batch, self._steps = cache, windows, 0
         self._steps = self._steps + 1 if ids.shape[1] == 1 else 0
         transformer = self._model.transformer
-        if self._steps < _STEADY or len(windows) > _REPLAYED_ROWS or transformer.edits:
+        if self._steps < _STEADY or len(windows) > _REPLAYED_ROWS or not can_replay(transformer):
             streams = self._run(ids, cache, self._padding)
         else:
             if not (self._stepper and self._stepper.follows(cache)):

@@ -9,11 +9,11 @@ from typing import Literal
 
 import numpy as np
 
+from gptcli.arrays import Array, largest
 from gptcli.checkpoint.loading import Model
 from gptcli.errors import UsageError
 from gptcli.generation.decoder import Decoder, Window
-from gptcli.generation.sampling import Distribution, Sampling, largest
-from gptcli.model.arrays import Array
+from gptcli.generation.sampling import Distribution, Sampling
 from gptcli.model.cache import cache_bytes
 from gptcli.text.stream import TextStream
 
@@ -176,6 +176,9 @@ class _Draft:
     def _options(self, distribution: Distribution, token: int) -> list[Option]:
         rows = largest(distribution.probabilities, self.settings.probs).tolist()
         rows = list(dict.fromkeys([*rows, int(np.argmax(distribution.ids == token))]))
-        ids, odds = distribution.ids[rows].tolist(), distribution.probabilities[rows].tolist()
-        table = zip(self.model.tokenizer.labels(ids), ids, odds, strict=True)
+        ids, probabilities = (
+            distribution.ids[rows].tolist(),
+            distribution.probabilities[rows].tolist(),
+        )
+        table = zip(self.model.tokenizer.labels(ids), ids, probabilities, strict=True)
         return [Option(label, each, share, each == token) for label, each, share in table]

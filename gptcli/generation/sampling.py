@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gptcli.arrays import Array, Ids, among_largest
 from gptcli.errors import UsageError
-from gptcli.model.arrays import Array, Ids
-from gptcli.model.ops import softmax
+from gptcli.model.probabilities import softmax
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,10 @@ class Distribution:
     kept: dict[str, int]  # each filter that ran, and how many tokens it left
 
     def over(self, vocabulary: int) -> Array:
-        """Every token's chance, which is 0 if a filter removed it."""
-        chances = np.zeros(vocabulary)
-        chances[self.ids] = self.probabilities
-        return chances
+        """Every token's probability, which is 0 if a filter removed it."""
+        probabilities = np.zeros(vocabulary)
+        probabilities[self.ids] = self.probabilities
+        return probabilities
 
     def draw(self, random: "np.random.Generator") -> int:
         edges = self.probabilities.cumsum()
@@ -65,29 +65,21 @@ class Sampling:
 
         kept = {}
         if 0 < self.top_k < len(logits):  # temperature keeps the order, so this can come first
-            ids = _among_largest(logits, self.top_k)
+            ids = among_largest(logits, self.top_k)
             kept["top-k"] = len(ids)
         else:
             ids = np.arange(len(logits))
-        odds = softmax((logits[ids].astype(np.float64) - logits[best]) / self.temperature)
+        probabilities = softmax((logits[ids].astype(np.float64) - logits[best]) / self.temperature)
         if self.top_p < 1:
             # The likeliest tokens, until together they reach top_p.
-            order = np.argsort(-odds)
-            order = order[: np.searchsorted(np.cumsum(odds[order]), self.top_p) + 1]
-            ids, odds, kept["top-p"] = ids[order], odds[order], len(order)
+            order = np.argsort(-probabilities)
+            order = order[: np.searchsorted(np.cumsum(probabilities[order]), self.top_p) + 1]
+            ids, probabilities, kept["top-p"] = ids[order], probabilities[order], len(order)
         if self.min_p > 0:
-            likely = odds >= self.min_p * odds.max()
-            ids, odds, kept["min-p"] = ids[likely], odds[likely], int(likely.sum())
-        return Distribution(ids, odds / odds.sum(), kept)
-
-
-def largest(values: Array, count: int) -> Ids:
-    """The indices of the largest values, largest first; ties go to the lower index."""
-    contenders = _among_largest(values, count) if count < len(values) else np.arange(len(values))
-    return contenders[(-values[contenders]).argsort(kind="stable")][:count]
-
-
-def _among_largest(values: Array, count: int) -> Ids:
-    """In the order of their indices, and with any that tie for the last place."""
-    ids: Ids = (values >= np.partition(values, -count)[-count]).nonzero()[0]
-    return ids
+            likely = probabilities >= self.min_p * probabilities.max()
+            ids, probabilities, kept["min-p"] = (
+                ids[likely],
+                probabilities[likely],
+                int(likely.sum()),
+            )
+        return Distribution(ids, probabilities / probabilities.sum(), kept)

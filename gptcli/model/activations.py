@@ -1,69 +1,45 @@
-"""The bend in the MLP. Without it, any stack of layers would be one matrix."""
+"""Activation functions. Without one, any stack of layers would be a single matrix."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from gptcli.fusion import fused
-from gptcli.model.arrays import Array
-from gptcli.model.config import Activation
-from gptcli.model.tape import Backward, differentiable
+from gptcli.arrays import Array
+from gptcli.engine.cpu.fusion import fused
+from gptcli.engine.ops import normal_cdf, op, sigmoid
 
-# The smooth ones are x · sigmoid(c₀x + c₁x³ + c₂x⁵ + ...), and differ only in the c's.
-_CURVES: dict[Activation, Sequence[float]] = {
-    "silu": (1.0,),
-    # GPT-2's GELU is written with tanh(u), which is 2·sigmoid(2u) - 1.
-    "gelu_tanh": (2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715),
-    # Exact GELU needs erf, which NumPy lacks. This minimax fit is within float32 rounding of it.
-    "gelu": (
-        1.595768985,
-        7.266782265e-2,
-        -6.590949281e-5,
-        -1.105558918e-4,
-        7.946227593e-6,
-        -2.672938103e-7,
-        3.618728244e-9,
-    ),
+
+def relu(x: Array) -> Array:
+    return np.maximum(x, 0)
+
+
+def relu2(x: Array) -> Array:
+    return relu(x) ** 2
+
+
+def silu(x: Array) -> Array:
+    return x * sigmoid(x)
+
+
+def gelu(x: Array) -> Array:
+    """x · Φ(x), where Φ is the standard normal distribution function."""
+    return x * normal_cdf(x)
+
+
+def gelu_tanh(x: Array) -> Array:
+    """The approximation of GELU that GPT-2 uses."""
+    cdf: Array = 0.5 + 0.5 * np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+    return x * cdf
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    function.__name__: function for function in (relu, relu2, silu, gelu, gelu_tanh)
 }
 
 
-@differentiable
-def activate(x: Array, value: Array | None, *, kind: Activation) -> tuple[Array, Backward]:
-    """Bend x. In a gated MLP the result then decides how much of `value` gets through."""
-    return _activated(x, value, kind=kind), lambda dy: _through_bend(dy, x, value, kind=kind)
-
-
+@op
 @fused
-def _activated(x: Array, value: Array | None, *, kind: Activation) -> Array:
-    y: Array = x * _openness(x, kind) + 0  # so that a closed ReLU gives 0, and not -0
-    return y if value is None else y * value
-
-
-@fused
-def _through_bend(
-    dy: Array, x: Array, value: Array | None, *, kind: Activation
-) -> tuple[Array, Array | None]:
-    slope = openness = _openness(x, kind)
-    if kind == "relu2":
-        slope = 2 * openness
-    elif curve := _CURVES.get(kind):
-        steepness = _polynomial(x * x, [(2 * i + 1) * c for i, c in enumerate(curve)])
-        slope = openness + x * openness * (1 - openness) * steepness
-    return (dy * slope, None) if value is None else (dy * slope * value, dy * x * openness)
-
-
-def _openness(x: Array, kind: Activation) -> Array:
-    """Every activation is x times something that is near 0 for a very negative x."""
-    if kind == "relu":
-        return x > 0
-    if kind == "relu2":
-        return np.maximum(x, 0)
-    sigmoid: Array = 1 / (1 + np.exp(x * _polynomial(x * x, [-c for c in _CURVES[kind]])))
-    return sigmoid
-
-
-def _polynomial(x: Array, coefficients: Sequence[float]) -> Array | float:
-    """c₀ + c₁x + c₂x² + ..., by Horner's rule."""
-    first, *rest = coefficients
-    return x * _polynomial(x, rest) + first if rest else first
+def activate(x: Array, value: Array | None, *, function: Callable[[Array], Array]) -> Array:
+    """In a gated MLP, the activation decides how much of `value` gets through."""
+    return function(x) if value is None else function(x) * value

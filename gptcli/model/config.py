@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields
 from typing import Literal, get_args, get_origin
 
 from gptcli.errors import UsageError
+from gptcli.model.activations import ACTIVATIONS
 
 Positions = Literal["rope", "learned", "sinusoidal", "none"]
-Activation = Literal["relu", "relu2", "silu", "gelu", "gelu_tanh"]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Config:
     final_norm: bool = True
     qk_norm: bool = False
 
-    activation: Activation = "relu2"
+    activation: str = "relu2"  # its name in activations.py
     gated: bool = False
     parallel: bool = False  # attention and MLP both read the block's input
 
@@ -94,6 +94,8 @@ class Config:
 def _is_valid(value: object, kind: object, name: str) -> bool:
     if get_origin(kind) is Literal:
         return value in get_args(kind)
+    if name == "activation":
+        return isinstance(value, str) and value in ACTIVATIONS
     if kind is int:
         return type(value) is int and value >= (0 if name == "token_types" else 1)
     if kind is float:

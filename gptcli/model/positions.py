@@ -1,10 +1,12 @@
 """Telling the model where each token stands. Attention alone cannot see order."""
 
+from functools import cache
+
 import numpy as np
 
-from gptcli.model.arrays import Array, Ids
+from gptcli.arrays import Array, Ids
+from gptcli.engine.ops import op
 from gptcli.model.config import Rope
-from gptcli.model.tape import Backward, differentiable
 
 
 def sinusoids(positions: Ids, width: int) -> Array:
@@ -14,36 +16,39 @@ def sinusoids(positions: Ids, width: int) -> Array:
     return np.where(dimension % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
 
 
-def rope_speeds(rope: Rope, head_width: int) -> Array:
+@cache
+def rope_frequencies(rope: Rope, head_width: int) -> Array:
     """Radians a position for each pair of a head's dimensions, fastest first: [head_width / 2]."""
     turning = int(head_width * rope.fraction)
     exponents = np.arange(0, turning, 2, dtype=np.float32) / max(turning, 1)
     # Rounded to float32 at the steps where transformers rounds: far positions magnify a last bit.
-    speeds = 1 / (rope.theta ** exponents.astype(np.float64)).astype(np.float32)
+    frequencies = 1 / (rope.theta ** exponents.astype(np.float64)).astype(np.float32)
     unstretched: Array | float = 0.0
     if rope.llama3:
         low, high, context = rope.llama3
-        turns_in_context = speeds * context / (2 * np.pi)
+        turns_in_context = frequencies * context / (2 * np.pi)
         unstretched = ((turns_in_context - low) / (high - low)).clip(0, 1)
-    all_speeds = np.zeros(head_width // 2, np.float32)  # the rest of the head stands still
-    all_speeds[: turning // 2] = (1 - unstretched) * speeds / rope.stretch + unstretched * speeds
-    return all_speeds
+    all_frequencies = np.zeros(head_width // 2, np.float32)  # the rest of the head stands still
+    all_frequencies[: turning // 2] = (
+        1 - unstretched
+    ) * frequencies / rope.stretch + unstretched * frequencies
+    return all_frequencies
 
 
-def rope_turns(positions: Ids, speeds: Array) -> Array:
+def rope_rotations(positions: Ids, frequencies: Array) -> Array:
     """Each rotation as a complex number of length 1: [...] → [..., head_width / 2]."""
-    angles = positions[..., None].astype(np.float32) * speeds
-    turns: Array = np.cos(angles) + 1j * np.sin(angles)
-    return turns
+    angles = positions[..., None].astype(np.float32) * frequencies
+    rotations: Array = np.cos(angles) + 1j * np.sin(angles)
+    return rotations
 
 
-@differentiable
-def rotate(x: Array, *, turns: Array) -> tuple[Array, Backward]:
+@op
+def rotate(x: Array, rotations: Array) -> Array:
     """Turn each pair of neighbouring numbers in x, seen as a point in the complex plane.
 
     When both q and k are turned, their dot product depends only on the difference between
     their angles, and so on the distance between the two tokens.
     """
-    pair = np.promote_types(x.dtype, np.complex64)
-    y = (x.view(pair) * turns).view(x.dtype)
-    return y, lambda dy: ((dy.view(pair) * turns.conj()).view(dy.dtype),)
+    pairs = x.view(np.promote_types(x.dtype, np.complex64))
+    turned: Array = pairs * rotations
+    return turned.view(x.dtype)

@@ -1,25 +1,64 @@
-"""Taps: functions that look at a named activation, and may replace it.
+"""Taps: functions that look at a named activation, and return the array to carry on with.
 
-Names follow TransformerLens, without `hook_`. A tap returns the array to carry on with. The
-forward pass may reuse that array's memory, so a tap copies what it wants to keep.
+The names follow TransformerLens, without `hook_`. Every array has the batch as its first axis.
+The forward pass changes no array in place, so a tap may keep the one that it is given.
 """
 
+import difflib
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache, partial
 from typing import TypeAlias
 
-import numpy as np
-
-from gptcli.model import ops
-from gptcli.model.arrays import Array
+from gptcli.arrays import Array
+from gptcli.errors import UsageError
 from gptcli.model.config import Config
 
 Tap: TypeAlias = Callable[[Array], Array]
 Taps: TypeAlias = Mapping[str, Tap]
+NamedTap: TypeAlias = Callable[[str, Array], Array]
 
 
-def activation_names(config: Config) -> list[str]:
-    """Every name that can be tapped, in the order of the forward pass."""
+@dataclass(frozen=True)
+class Site:
+    axes: tuple[str, ...]  # "position", "key", or a size in the config
+    meaning: str
+
+
+_STREAM, _HIDDEN = ("position", "width"), ("position", "mlp_width")
+_BY_HEAD, _SHARED = (("position", heads, "head_width") for heads in ("heads", "kv_heads"))
+_PAIRS = ("heads", "position", "key")
+SITES = {  # those inside a layer start with blocks.N.
+    "embed": Site(_STREAM, "its row of the embedding table"),
+    "pos_embed": Site(_STREAM, "its position's vector, added to that"),
+    "ln_embed.normalized": Site(_STREAM, "normalised"),
+    "resid_pre": Site(_STREAM, "the residual stream enters the layer"),
+    "ln1.normalized": Site(_STREAM, "normalised"),
+    "attn.q": Site(_BY_HEAD, "query: what it looks for, per head"),
+    "attn.k": Site(_SHARED, "key: what it offers"),
+    "attn.v": Site(_SHARED, "value: what it passes on"),
+    "attn.rot_q": Site(_BY_HEAD, "query, turned by position"),
+    "attn.rot_k": Site(_SHARED, "key, turned by position"),
+    "attn.attn_scores": Site(_PAIRS, "q·k for each pair, scaled and masked"),
+    "attn.pattern": Site(_PAIRS, "softmax: attention weights"),
+    "attn.z": Site(_BY_HEAD, "values, mixed by those weights"),
+    "attn_out": Site(_STREAM, "projected to the stream's width"),
+    "resid_mid": Site(_STREAM, "added to the stream"),
+    "ln2.normalized": Site(_STREAM, "normalised"),
+    "mlp.pre": Site(_HIDDEN, "feed-forward: widen"),
+    "mlp.pre_linear": Site(_HIDDEN, "widen again, to be gated"),
+    "mlp.post": Site(_HIDDEN, "activate"),
+    "mlp_out": Site(_STREAM, "narrow"),
+    "resid_post": Site(_STREAM, "added to the stream: the layer's output"),
+    "ln_final.normalized": Site(_STREAM, "normalised one last time"),
+    "logits": Site(("position", "vocab_size"), "a score for each next token"),
+}
+
+
+@cache
+def activation_names(config: Config) -> dict[str, Site]:
+    """Every name that can be tapped in this model, in the order of the forward pass."""
     rotated = ["attn.rot_q", "attn.rot_k"] if config.positions == "rope" else []
     attention = ["attn.q", "attn.k", "attn.v", *rotated, "attn.attn_scores", "attn.pattern"]
     attention += ["attn.z", "attn_out"]
@@ -29,7 +68,7 @@ def activation_names(config: Config) -> list[str]:
         block = [*attention, "ln1.normalized", *middle, *mlp, "ln2.normalized"]
     else:
         block = ["ln1.normalized", *attention, *middle, "ln2.normalized", *mlp]
-    return [
+    names = [
         "embed",
         *(["pos_embed"] if config.positions in ("learned", "sinusoidal") else []),
         *(["ln_embed.normalized"] if config.embed_norm else []),
@@ -41,30 +80,52 @@ def activation_names(config: Config) -> list[str]:
         *(["ln_final.normalized"] if config.final_norm else []),
         *(["logits"] if config.predicts else []),
     ]
+    return {name: SITES[inside_layer(name)] for name in names}
+
+
+def inside_layer(name: str) -> str:
+    return name.split(".", 2)[2] if name.startswith("blocks.") else name
+
+
+def shape_of(config: Config, name: str, tokens: int) -> list[int]:
+    """For one text, without the batch."""
+    return [getattr(config, axis, tokens) for axis in activation_names(config)[name].axes]
+
+
+def matching_names(config: Config, globs: Iterable[str]) -> list[str]:
+    """In the order of the forward pass. A name or glob that matches nothing is an error."""
+    names, chosen = activation_names(config), set[str]()
+    for glob in globs:
+        found = [glob] if glob in names else [name for name in names if fnmatchcase(name, glob)]
+        if not found:
+            near = difflib.get_close_matches(glob, names, 1)
+            hint = f"Did you mean {near[0]}?" if near else "Names look like blocks.0.attn.pattern."
+            raise UsageError(
+                f"No activation matches {glob!r}. {hint} `gpt inspect trace` lists them."
+            )
+        chosen.update(found)
+    return [name for name in names if name in chosen]
+
+
+@dataclass(frozen=True)
+class Look:
+    """A tap that changes nothing, which lets attention stay fast."""
+
+    look: Callable[[Array], object]
+
+    def __call__(self, activation: Array) -> Array:
+        self.look(activation)
+        return activation
+
+
+def no_tap(name: str, activation: Array) -> Array:
+    return activation
 
 
 def capture(names: Iterable[str]) -> tuple[Taps, dict[str, Array]]:
     """Taps that keep these activations, and the dict that a forward pass will fill."""
     kept: dict[str, Array] = {}
-
-    def keep(name: str, activation: Array) -> Array:
-        kept[name] = activation.copy()
-        return activation
-
-    return {name: partial(keep, name) for name in names}, kept
-
-
-def ablate(config: Config, heads: Iterable[tuple[int, int]]) -> Taps:
-    """Zero the output of each (layer, head)."""
-    masks: dict[int, Array] = {}
-    for layer, head in heads:
-        masks.setdefault(layer, np.ones((config.heads, 1), np.float32))[head] = 0
-    return {f"blocks.{layer}.attn.z": partial(ops.scale, by=mask) for layer, mask in masks.items()}
-
-
-def steer(layer: int, direction: Array) -> Taps:
-    """Add one vector to the residual stream at every position, as it enters a layer."""
-    return {f"blocks.{layer}.resid_pre": lambda x: ops.add(x, direction)}
+    return {name: Look(partial(kept.__setitem__, name)) for name in names}, kept
 
 
 def chain(first: Taps, second: Taps) -> Taps:

@@ -2,7 +2,7 @@
 
 Most tokenizers never join a word to the space after it. A text can then be cut at those spaces,
 and each distinct piece encoded only once, which is several times faster than encoding it all.
-A vocabulary of GPT-2's kind has a faster way still, in express.py.
+A vocabulary of GPT-2's kind has a faster way still, in tiktoken_encoder.py.
 """
 
 import re
@@ -13,13 +13,13 @@ from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from gptcli.cores import thread_count
-from gptcli.text.express import LONGEST_TEXT, express_encoder
+from gptcli.text.tiktoken_encoder import LONGEST_TEXT, tiktoken_encoder
 from gptcli.text.tokenizer import Tokenizer
 
 Form = TypeVar("Form")
 
 _GAPS = (" \n", " ")  # that may part a word from what follows it, finest first
-_EXPRESS_PAYS = 20  # characters of text for each token that must first be checked
+_TIKTOKEN_PAYS = 20  # characters of text for each token that must first be checked
 _REMEMBERED = 500_000  # distinct pieces, about 100 MB
 _LONGEST_PIECE = 2**18
 _BATCH = 2**17  # characters
@@ -49,35 +49,35 @@ class BulkEncoder(Generic[Form]):
             if not (chunk := next(chunks, "")):
                 yield self._forms([rest])
                 return
-            express = self._express_for(len(chunk))
+            fast = self._tiktoken_for(len(chunk))
             # The last piece may go on in the next chunk.
-            *pieces, rest = (_passages if express else _words)(self._gap).findall(rest + chunk)
-            yield self._expressed(express, pieces) if express else self._remembered(pieces)
+            *pieces, rest = (_passages if fast else _words)(self._gap).findall(rest + chunk)
+            yield self._by_tiktoken(fast, pieces) if fast else self._remembered(pieces)
         for stretch in self._tokenizer.encode_long(chain([rest], chunks)):
             yield [self._form(stretch.ids)]
 
     def encode_each(self, texts: Sequence[str]) -> list[Form]:
         """Many short texts, each on its own."""
-        express = self._express_for(sum(map(len, texts)))
-        return self._expressed(express, texts) if express else self._forms(texts)
+        fast = self._tiktoken_for(sum(map(len, texts)))
+        return self._by_tiktoken(fast, texts) if fast else self._forms(texts)
 
-    def _express_for(self, characters: int) -> Callable[[str], list[int]] | None:
+    def _tiktoken_for(self, characters: int) -> Callable[[str], list[int]] | None:
         self._read += characters
-        return self._express if self._read > _EXPRESS_PAYS * self._tokenizer.vocab_size else None
+        return self._tiktoken if self._read > _TIKTOKEN_PAYS * self._tokenizer.vocab_size else None
 
     @cached_property
-    def _express(self) -> Callable[[str], list[int]] | None:
-        return express_encoder(self._tokenizer)
+    def _tiktoken(self) -> Callable[[str], list[int]] | None:
+        return tiktoken_encoder(self._tokenizer)
 
     @cached_property
     def _workers(self) -> ThreadPoolExecutor:
         """The same threads throughout, since each builds an encoder of its own."""
         return ThreadPoolExecutor(thread_count())
 
-    def _expressed(self, express: Callable[[str], list[int]], texts: Sequence[str]) -> list[Form]:
+    def _by_tiktoken(self, fast: Callable[[str], list[int]], texts: Sequence[str]) -> list[Form]:
         # On short texts, threads would spend their time passing Python's lock.
         run = self._workers.map if sum(map(len, texts)) > 2000 * len(texts) else map
-        return list(run(lambda text: self._form(express(text)), texts))
+        return list(run(lambda text: self._form(fast(text)), texts))
 
     def _remembered(self, pieces: list[str]) -> list[Form]:
         if len(self._known) > _REMEMBERED or self._characters > 16 * _REMEMBERED:
@@ -104,7 +104,7 @@ def _words(gap: str) -> re.Pattern[str]:
 
 
 def _passages(gap: str) -> re.Pattern[str]:
-    """As many words as the express encoder takes at once; failing that, one huge word."""
+    """As many words as tiktoken takes at once; failing that, one huge word."""
     return re.compile(rf"(?s:.{{0,{LONGEST_TEXT - 1}}})\S(?=[{gap}])|{_words(gap).pattern}")
 
 

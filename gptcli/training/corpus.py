@@ -12,9 +12,9 @@ from typing import IO
 
 import numpy as np
 
+from gptcli.arrays import Ids
 from gptcli.errors import GptError, note
 from gptcli.limits import format_bytes
-from gptcli.model.arrays import Ids
 from gptcli.text.reading import NotText
 from gptcli.training import repeats
 from gptcli.training.documents import END, Reader, name_of, walk

@@ -9,10 +9,10 @@ from typing import IO
 
 import numpy as np
 
-from gptcli.model.arrays import Ids
-from gptcli.model.scoring import windows
+from gptcli.arrays import Ids
+from gptcli.running.scoring import windows
 from gptcli.text.bulk import BulkEncoder
-from gptcli.text.express import LONGEST_TEXT
+from gptcli.text.tiktoken_encoder import LONGEST_TEXT
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.training.corpus import Corpus
 from gptcli.training.documents import END

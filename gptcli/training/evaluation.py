@@ -6,16 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from gptcli.fusion import compiled
+from gptcli.arrays import Array, Ids
+from gptcli.engine.cpu.threads import Team
+from gptcli.engine.policy import ENDLESS, LARGE, job
 from gptcli.generation.generate import Settings, generate, prompt_of
-from gptcli.model.arrays import Array, Ids
 from gptcli.model.parameters import count_parameters
-from gptcli.model.scoring import losses
-from gptcli.threads import Team
+from gptcli.running.scoring import losses
 from gptcli.training import sizing
 from gptcli.training.loop import Tally
 from gptcli.training.preparation import Prepared
-from gptcli.training.presets import LARGE
 from gptcli.training.record import Metric
 
 _FEWEST_TOKENS = 2048
@@ -66,9 +65,9 @@ class Evaluator:
     def covers_all(self) -> bool:
         return self._final_tokens == self._data.tokens
 
-    @compiled()
     def loss(self, rows: list[Ids] | None = None) -> float:
-        scored = losses(self._run.model.transformer, rows or self._sample, self._workers)
+        with job(self._run.plan.config, ENDLESS):
+            scored = losses(self._run.model.transformer, rows or self._sample, self._workers)
         return float(np.concatenate(scored).mean(dtype=np.float64))
 
     def bits_per_byte(self, loss: float) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gptcli.model.arrays import Ids
+from gptcli.arrays import Ids
 from gptcli.training.repeats import Pieces, ranges
 
 MOST_HELD_OUT = 5_000_000  # bytes

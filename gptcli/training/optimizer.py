@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gptcli.fusion import fused
-from gptcli.model.arrays import Array
+from gptcli.arrays import Array
+from gptcli.engine.cpu.fusion import fused
+from gptcli.engine.cpu.threads import Team
+from gptcli.engine.ops import matmul
 from gptcli.model.config import Config
-from gptcli.threads import Team
 
 _MOMENTUM = 0.92
 # Three odd polynomials a·s + b·s³ + c·s⁵. Each is the minimax fit to 1 on the range that the one
@@ -58,16 +59,16 @@ class Optimizer:
         }
 
     def step(
-        self, shares: Sequence[Mapping[str, Array]], number: int, throttle: float, decay: float
+        self, shares: Sequence[Mapping[str, Array]], number: int, rate_factor: float, decay: float
     ) -> None:
         """Step `number`, from 1. The gradient is the sum of `shares`."""
 
         @np.errstate(all="ignore")
         def update(names: list[str]) -> None:
             for name in names:
-                weight, rate = self._weights[name], throttle * self._rate(name)
+                weight, rate = self._weights[name], rate_factor * self._rate(name)
                 # Weight decay works against learning the text by heart.
-                keep = 1 - throttle * self._shrinkage(name, decay) if weight.ndim == 2 else 1.0
+                keep = 1 - rate_factor * self._shrinkage(name, decay) if weight.ndim == 2 else 1.0
                 parts = [share[name] for share in shares]
                 if name in self._by_muon:
                     self._muon(name, parts, rate, keep)
@@ -162,18 +163,17 @@ def orthogonalized(matrices: Array) -> Array:
     carried along, so X itself is multiplied only once, at the end.
     """
     tall = matrices.shape[-2] > matrices.shape[-1]
-    gram = matrices.mT @ matrices if tall else matrices @ matrices.mT
+    gram = matmul(matrices.mT, matrices) if tall else matmul(matrices, matrices.mT)
     bound = np.linalg.norm(gram, axis=(-2, -1), keepdims=True) + 1e-20
     gram /= bound
     identity, factor = np.eye(gram.shape[-1], dtype=gram.dtype), None
     for number, (a, b, c) in enumerate(_POLYNOMIALS, 1):
-        step = a * identity + b * gram + c * (gram @ gram)
-        factor = step if factor is None else step @ factor
+        step = a * identity + b * gram + c * matmul(gram, gram)
+        factor = step if factor is None else matmul(step, factor)
         if number < len(_POLYNOMIALS):
-            gram = step @ gram @ step
+            gram = matmul(matmul(step, gram), step)
     factor = factor / np.sqrt(bound)
-    evened: Array = matrices @ factor.mT if tall else factor @ matrices
-    return evened
+    return matmul(matrices, factor.mT) if tall else matmul(factor, matrices)
 
 
 def _in_block(name: str, weight: Array) -> bool:

@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gptcli.cores import thread_count
+from gptcli.engine.policy import LARGE
 from gptcli.errors import UsageError, note
 from gptcli.limits import require_memory
 from gptcli.model.config import Config, head_width
 from gptcli.model.parameters import count_parameters
-from gptcli.model.scoring import backward_bytes
+from gptcli.running.gradients import backward_bytes
 from gptcli.training import sizing
 from gptcli.training.corpus import Corpus
 from gptcli.training.dataset import Dataset
 from gptcli.training.optimizer import Rates
-from gptcli.training.presets import LARGE, Recipe
+from gptcli.training.presets import Recipe
 from gptcli.training.settings import OptimizerName, Settings
 
 MICRO_BATCH = 1100  # tokens that go through the model together
@@ -69,8 +70,8 @@ class Plan:
                     return self.batch * self.length // length, length
         return self.batch, self.length
 
-    def throttle(self, step: int, progress: float) -> float:
-        """The share of the full learning rate: up, flat, then down to zero."""
+    def learning_rate_factor(self, step: int, progress: float) -> float:
+        """The learning-rate schedule: warm up, stay flat, then decay to zero."""
         left = 1 - self.round_at(progress).share(progress)
         return min((step + 1) / (self.warm_up + 1), left / self.cooldown, 1.0)
 

@@ -16,8 +16,9 @@ from gptcli.checkpoint.loading import Model, load_model
 from gptcli.checkpoint.locate import locate
 from gptcli.checkpoint.vocabulary import read_tokenizer
 from gptcli.errors import GptError, UsageError, note
-from gptcli.model.residency import trainable
 from gptcli.model.transformer import Transformer
+from gptcli.running.independence import require_tokens_apart
+from gptcli.running.weights import trainable
 from gptcli.text import learning
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.training import plan as planning
@@ -106,6 +107,7 @@ def prepared(
         if source:
             transformer = trainable(source.transformer)
         else:
+            require_tokens_apart(config)
             transformer = Transformer(config, first_weights(config, recipe.spread, plan.seed))
         model = Model(str(folder.path), folder, tokenizer, transformer, end_ids)
         del source  # Windows cannot replace a file that is still mapped

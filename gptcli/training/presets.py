@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gptcli.arrays import Array
 from gptcli.checkpoint.families import GPT2, LLAMA
-from gptcli.model.arrays import Array
+from gptcli.engine.policy import LARGE
 from gptcli.model.config import Config
 from gptcli.model.parameters import count_parameters, weight_shapes
 from gptcli.model.transformer import Transformer
@@ -27,7 +28,6 @@ class Recipe:
     fixed: Settings = field(default_factory=Settings)  # what it settles, unless the user does
 
 
-LARGE = 20_000_000  # parameters
 _TUNED_BETAS = (0.6, 0.99)
 PRESETS = {
     # Llama's block: RMSNorm, RoPE, a gated MLP, no biases.

@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
+from gptcli.arrays import Array
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.loading import Model
 from gptcli.checkpoint.saving import write_model
 from gptcli.checkpoint.tensors import write_tensors
 from gptcli.errors import GptError
-from gptcli.model.arrays import Array
 from gptcli.training.settings import Settings
 from gptcli.training.workspace import REQUEST
 

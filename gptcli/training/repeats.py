@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gptcli.model.arrays import Array, Ids, Mask
+from gptcli.arrays import Array, Ids, Mask
 
 COPY = 2000  # bytes in a row that make a copy, which teaches nothing new
 ECHO = 200  # bytes in a row that are no chance likeness

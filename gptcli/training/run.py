@@ -9,18 +9,19 @@ from contextlib import ExitStack
 from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 
+from gptcli.arrays import Array
 from gptcli.checkpoint.runs import forget_run, remember_run
 from gptcli.checkpoint.tensors import open_tensors
+from gptcli.engine.cpu.threads import Team, team
+from gptcli.engine.policy import LARGE
 from gptcli.errors import GptError, NotNumbers, UsageError, note
 from gptcli.limits import keep_freed_memory
-from gptcli.model.arrays import Array
 from gptcli.model.parameters import count_parameters
-from gptcli.threads import Team, team
 from gptcli.training import record, request, verdict, workspace
 from gptcli.training.evaluation import Evaluator
-from gptcli.training.loop import Tally, Trainer
+from gptcli.training.loop import Tally, training_loop
+from gptcli.training.optimizer import Optimizer
 from gptcli.training.preparation import Prepared, prepared
-from gptcli.training.presets import LARGE
 from gptcli.training.record import Metric, Report, State
 from gptcli.training.settings import Settings
 
@@ -108,7 +109,10 @@ class _Run:
         self.run, self.settings, self.workers, self.retries = run, run.settings, workers, retries
         self.has_saved, self.is_held_out_new = bool(state.fingerprint), run.corpus.is_held_out_new
         self.is_rate_ours = retries > 0
-        self.trainer = Trainer(run.plan, run.model.transformer, run.training, workers)
+        plan, weights, self.tally = run.plan, run.model.transformer.weights, Tally()
+        self.optimizer = Optimizer(
+            plan.config, weights, plan.rates, workers, muon=plan.optimizer == "muon"
+        )
         self.evaluator = Evaluator(run, workers)
         self.directory, self.progress, self.losses = (
             state.directory,
@@ -155,7 +159,7 @@ class _Run:
         run, rate = self.run, float(f"{self.run.plan.rates.blocks / _CALMER:.3g}")
         note(f"The loss did not fall, so the run starts again with a learning rate of {rate:g}.")
         self.evaluator.restore_best()
-        del self.trainer, self.evaluator  # a large model's state is not held twice
+        del self.optimizer, self.evaluator  # a large model's state is not held twice
         plan = replace(run.plan, rates=run.plan.rates.scaled_to(rate))
         run = replace(run, plan=plan, settings=replace(run.settings, lr=rate))
         again = _Run(run, State({}, self.directory), self.workers, self.origin, self.retries - 1)
@@ -163,14 +167,23 @@ class _Run:
         return again
 
     def _steps(self, stop: threading.Event) -> Iterator[Event]:
-        tally, moments = self.trainer.tally, self.evaluator.moments
+        tally, moments = self.tally, self.evaluator.moments
         if not tally.steps:
             self.evaluator.check(tally, self.seconds, None)
         every = self.settings.checkpoint_every or _CHECKPOINT_EVERY
         saved, stepped = time.monotonic(), self.seconds
-        while self.progress < 1:
+        run = self.run
+        for loss in training_loop(
+            run.model.transformer,
+            self.optimizer,
+            run.training,
+            run.plan,
+            tally,
+            lambda: self.progress,
+            self.workers,
+        ):
             before = self.progress
-            self.losses.append(loss := self.trainer.step(before))
+            self.losses.append(loss)
             self.progress, stepped = self._advanced(self.seconds - stepped), self.seconds
             if bisect_right(moments, self.progress) > bisect_right(moments, before):
                 self.evaluator.check(tally, self.seconds, self._mean_loss())
@@ -202,7 +215,7 @@ class _Run:
 
     def _advanced(self, elapsed: float) -> float:
         """By steps or by the clock, whichever is further. 1 is the end."""
-        settings, tally = self.settings, self.trainer.tally
+        settings, tally = self.settings, self.tally
         by_steps = tally.steps / settings.steps if settings.steps else 0.0
         if not settings.time:
             return by_steps
@@ -219,7 +232,7 @@ class _Run:
         return statistics.fmean(losses) if losses else None
 
     def _finish(self) -> Finished:
-        evaluator, tally, run = self.evaluator, self.trainer.tally, self.run
+        evaluator, tally, run = self.evaluator, self.tally, self.run
         loss, parameters = evaluator.final_loss(), count_parameters(run.plan.config)
         sample = (evaluator.best_metric.sample or "") if parameters > LARGE else evaluator.write(96)
         report = Report(
@@ -251,7 +264,7 @@ class _Run:
             self.directory,
             self.run.corpus.fingerprint,
             self.run.work,
-            asdict(self.trainer.tally),
+            asdict(self.tally),
             self.seconds,
             self.progress,
             self.losses,
@@ -265,7 +278,7 @@ class _Run:
         named = {
             f"{group}/{name}": w for group, weights in groups.items() for name, w in weights.items()
         }
-        return named | self.trainer.optimizer.state
+        return named | self.optimizer.state
 
     def _save(self, weights: dict[str, Array], state: State, resume: dict[str, Array]) -> None:
         evaluator = self.evaluator
@@ -281,7 +294,7 @@ class _Run:
 
     def _restore(self, state: State) -> None:
         folder, evaluator = self.run.model.folder, self.evaluator
-        evaluator.metrics, self.trainer.tally = record.read_metrics(folder), Tally(**state.tally)
+        evaluator.metrics, self.tally = record.read_metrics(folder), Tally(**state.tally)
         evaluator.best = {name: w.copy() for name, w in self.run.model.transformer.weights.items()}
         history = open_tensors(folder.checked(record.HISTORY))
         evaluator.snapshots = {
@@ -294,7 +307,7 @@ class _Run:
             array[...] = stored[name].array()
         if state.division != self.run.corpus.division:  # its checks were of other text
             evaluator.metrics = [Metric(*astuple(metric)[:4]) for metric in evaluator.metrics]
-            evaluator.check(self.trainer.tally, self.seconds, None)
+            evaluator.check(self.tally, self.seconds, None)
             self.is_held_out_new = False
             note(
                 "This run has trained on the text that is now held out, so its figure flatters it."
@@ -302,7 +315,7 @@ class _Run:
 
     def _diverged(self) -> GptError:
         problem = (
-            f"The loss became NaN at step {self.trainer.tally.steps:,}: the weights blew up. "
+            f"The loss became NaN at step {self.tally.steps:,}: the weights blew up. "
             f"Try an --lr below {self.settings.lr:g}."
         )
         if not (step := self.evaluator.best_metric.step):

@@ -9,9 +9,9 @@ import time
 import numpy as np
 
 from gptcli.cores import free_cores
+from gptcli.engine.cpu.threads import team
 from gptcli.model.config import Config
 from gptcli.model.parameters import flops_a_token
-from gptcli.threads import team
 
 _REFERENCE = 90e9
 MOST_WORKERS = 8  # more threads than this mostly wait for Python's lock

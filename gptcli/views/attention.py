@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from gptcli.analysis.attention import Attention, run_starts, shrunk
+from gptcli.arrays import Array, largest
 from gptcli.errors import GptError
-from gptcli.generation.sampling import largest
-from gptcli.model.arrays import Array
 from gptcli.views.escaping import Token, token_text
 from gptcli.views.grid import grid, grid_fits
 from gptcli.views.pages import render

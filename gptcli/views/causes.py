@@ -8,8 +8,7 @@ import numpy as np
 
 from gptcli.analysis.attribution import Attribution
 from gptcli.analysis.patching import Patching
-from gptcli.generation.sampling import largest
-from gptcli.model.arrays import Array
+from gptcli.arrays import Array, largest
 from gptcli.views.escaping import Token, token_text
 from gptcli.views.grid import grid
 from gptcli.views.style import caption, quoted, short, signed_bar, table, title

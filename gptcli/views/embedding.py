@@ -10,7 +10,7 @@ from rich.text import Text
 
 from gptcli.analysis.embedding import Embeddings, Search, Similarities
 from gptcli.analysis.neighbours import Neighbours
-from gptcli.model.arrays import Array
+from gptcli.arrays import Array
 from gptcli.text.lines import excerpt
 from gptcli.views.escaping import Token, token_text
 from gptcli.views.grid import grid, grid_fits

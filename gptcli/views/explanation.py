@@ -8,7 +8,7 @@ import numpy as np
 from rich.text import Text
 
 from gptcli.analysis.explanation import Explanation
-from gptcli.generation.sampling import largest
+from gptcli.arrays import largest
 from gptcli.views.escaping import Token
 from gptcli.views.style import GREY, bar, caption, numbers, percent, quoted, short, table, title
 from gptcli.views.view import Drawing, Row, View, fields_of
@@ -65,21 +65,21 @@ class ExplanationView(View):
         masking = ", hide later tokens" if any(r.masked) else ""
         yield Text(f"3. {scaling}{masking}, and take the softmax: exp(score - top) / sum.")
         scores = np.where(r.masked, -np.inf, r.dot_products * r.scale)
-        odds = np.exp(scores - scores.max())
+        exps = np.exp(scores - scores.max())
         rows: list[list[str | Text]] = [
             [
                 str(i),
                 short(r.tokens[i], 12),
                 f"{r.dot_products[i] * r.scale:.2f}",
                 Text("-∞", GREY) if r.masked[i] else f"{scores[i]:.2f}",
-                f"{odds[i]:.3f}",
+                f"{exps[i]:.3f}",
                 percent(r.weights[i]),
                 bar(r.weights[i], width - 54),
             ]
             for i in shown
         ]
         rows.append(
-            ["", Text("sum", GREY), "", "", f"{odds.sum():.3f}", percent(r.weights.sum()), ""]
+            ["", Text("sum", GREY), "", "", f"{exps.sum():.3f}", percent(r.weights.sum()), ""]
         )
         yield table((">", "token", ">score", ">masked", ">exp", ">weight", ""), rows)
         yield ""

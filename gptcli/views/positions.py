@@ -9,7 +9,7 @@ import numpy as np
 
 from gptcli.analysis.attention import run_starts
 from gptcli.analysis.positions import PositionCode
-from gptcli.model.arrays import Array
+from gptcli.arrays import Array
 from gptcli.views.style import GREY, caption, line, shades, table, title
 from gptcli.views.view import Drawing, Row, View
 

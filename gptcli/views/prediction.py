@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from gptcli.analysis.prediction import Candidate, Odds, Prediction
+from gptcli.analysis.prediction import Candidate, NextTokens, Prediction
 from gptcli.views.escaping import Token
 from gptcli.views.style import (
     GREY,
@@ -40,7 +40,7 @@ class PredictionView(View):
 
     def header(self) -> Sequence[str]:
         tables = self.result.tables
-        named = [f"probability_at_{odds.temperature:g}" for odds in tables]
+        named = [f"probability_at_{one.temperature:g}" for one in tables]
         return ["token", "id", "logit", *(named if len(tables) > 1 else ["probability"])]
 
     def rows(self) -> Iterable[Row]:
@@ -56,29 +56,31 @@ class PredictionView(View):
         text, tables = self.result.tokens.text, self.result.tables
         yield title(f"What follows “{'…' + text[-50:] if len(text) > 50 else text}”")
         yield ""
-        yield from draw_odds(tables, width)
+        yield from draw_next_tokens(tables, width)
         yield ""
-        for odds in tables:
-            rest = 1 - sum(each.probability for each in odds.candidates)
+        for one in tables:
+            rest = 1 - sum(each.probability for each in one.candidates)
             facts = [
                 f"the other tokens share {percent(rest if rest > 1e-9 else 0)}",
-                f"entropy {odds.entropy_bits:.1f} bits",
+                f"entropy {one.entropy_bits:.1f} bits",
             ]
-            yield caption(f"At temperature {odds.temperature:g}: {'; '.join(facts)}.")
-            for cut in odds.removed:
+            yield caption(f"At temperature {one.temperature:g}: {'; '.join(facts)}.")
+            for cut in one.removed:
                 yield caption(
                     f"  {cut.filter} removed {counted(cut.tokens, 'token')}, which held "
                     f"{percent(cut.probability)}."
                 )
 
 
-def draw_odds(tables: Sequence[Odds], width: int, *, logits: bool = True) -> Iterator[Text]:
+def draw_next_tokens(
+    tables: Sequence[NextTokens], width: int, *, logits: bool = True
+) -> Iterator[Text]:
     """A header, then one row for each candidate. All bars share one scale."""
     candidates = tables[0].candidates
     label = max(widest((Token(each.token) for each in candidates), min(18, width // 3)), 5)
     logit = 8 if logits and width - label > 10 + 14 * len(tables) else 0
     column = max((width - label - logit) // len(tables), 7)
-    tallest = max(each.probability for odds in tables for each in odds.candidates)
+    tallest = max(each.probability for one in tables for each in one.candidates)
 
     def cell(each: Candidate, colour: str) -> Text:
         if each.removed_by:

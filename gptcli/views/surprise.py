@@ -9,7 +9,7 @@ from typing import Any
 from rich.text import Text
 
 from gptcli.analysis.surprise import ContextUse, Score, WordScore
-from gptcli.model.arrays import Array
+from gptcli.arrays import Array
 from gptcli.text.lines import excerpt
 from gptcli.views.chart import Chart, Series
 from gptcli.views.escaping import Token

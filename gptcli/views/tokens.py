@@ -30,7 +30,7 @@ from gptcli.views.style import (
 from gptcli.views.view import Drawing, Row, View
 
 if TYPE_CHECKING:
-    from gptcli.model.arrays import Array
+    from gptcli.arrays import Array
 
 _SHOWN_TOKENS, _SHOWN_WORDS = 2000, 30
 

@@ -8,34 +8,13 @@ from typing import Any
 from rich.text import Text
 
 from gptcli.analysis.trace import Trace
+from gptcli.model.taps import SITES, inside_layer
 from gptcli.views.style import BLUE, GREY, caption, chips, line, numbers, percent, quoted, title
 from gptcli.views.view import Drawing, Row, View, fields_of
 
-MEANINGS = {
+MEANINGS = {name: site.meaning for name, site in SITES.items()} | {
     "ids": "each token's number",
-    "embed": "its row of the embedding table",
-    "pos_embed": "its position's vector, added to that",
-    "ln_embed.normalized": "normalised",
-    "resid_pre": "the residual stream enters the layer",
-    "ln1.normalized": "normalised",
-    "attn.q": "query: what it looks for, per head",
-    "attn.k": "key: what it offers",
-    "attn.v": "value: what it passes on",
-    "attn.rot_q": "query, turned by position",
-    "attn.rot_k": "key, turned by position",
-    "attn.attn_scores": "q·k for each pair, scaled and masked",
-    "attn.pattern": "softmax: attention weights",
-    "attn.z": "values, mixed by those weights",
     "attn.z (joined)": "the heads side by side",
-    "attn_out": "projected to the stream's width",
-    "resid_mid": "added to the stream",
-    "ln2.normalized": "normalised",
-    "mlp.pre": "feed-forward: widen",
-    "mlp.pre_linear": "widen again, to be gated",
-    "mlp.post": "activate",
-    "mlp_out": "narrow",
-    "resid_post": "added to the stream: the layer's output",
-    "ln_final.normalized": "normalised one last time",
     "logits": "a score for each next token (largest)",
     "probabilities": "softmax of the scores (largest)",
 }
@@ -47,7 +26,7 @@ class TraceView(View):
 
     def data(self) -> Mapping[str, Any]:
         stages = [
-            fields_of(s) | {"meaning": MEANINGS[_inside_layer(s.name)]} for s in self.result.stages
+            fields_of(s) | {"meaning": MEANINGS[inside_layer(s.name)]} for s in self.result.stages
         ]
         return fields_of(self.result) | {"stages": stages}
 
@@ -69,7 +48,7 @@ class TraceView(View):
         shapes = ["×".join(map(str, stage.shape)) for stage in trace.stages]
         column = max(map(len, shapes))
         for stage, shape in zip(trace.stages, shapes, strict=True):
-            name = _inside_layer(stage.name)
+            name = inside_layer(stage.name)
             other = name != stage.name and not stage.name.startswith(f"blocks.{trace.layer}.")
             if name == "resid_pre":
                 yield line(
@@ -101,7 +80,3 @@ class TraceView(View):
             "Shapes cover the whole text. Values are this token's first, in head 0. A "
             "norm's full name ends in .normalized."
         )
-
-
-def _inside_layer(name: str) -> str:
-    return name.split(".", 2)[2] if name.startswith("blocks.") else name

@@ -10,7 +10,7 @@ from rich.console import RenderableType
 from gptcli.views.escaping import Token, token_text, visible
 
 if TYPE_CHECKING:
-    from gptcli.model.arrays import Array
+    from gptcli.arrays import Array
 
 Row: TypeAlias = Sequence[object]
 Drawing: TypeAlias = Iterator[RenderableType]

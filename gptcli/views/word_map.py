@@ -8,7 +8,7 @@ import numpy as np
 from rich.text import Text
 
 from gptcli.analysis.word_map import WordMap
-from gptcli.model.arrays import Array
+from gptcli.arrays import Array
 from gptcli.views.chart import Chart, Label, Point, group_colour, group_mark
 from gptcli.views.embedding import pieces_note
 from gptcli.views.escaping import visible

@@ -15,9 +15,9 @@ from gptcli.checkpoint.configs import write_config
 from gptcli.checkpoint.loading import as_batch, load_model
 from gptcli.checkpoint.saving import write_model
 from gptcli.checkpoint.weights import their_tensors
-from gptcli.model.residency import trainable
-from gptcli.model.scoring import loss_and_gradients
 from gptcli.model.transformer import forward
+from gptcli.running.gradients import loss_and_gradients
+from gptcli.running.weights import trainable
 
 SIZES = {
     "vocab_size": 310,

@@ -12,10 +12,10 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, overload
 
+from gptcli.arrays import Array
 from gptcli.cores import after_fork, free_cores
-from gptcli.model.arrays import Array
-from gptcli.replay import call_recorded
-from gptcli.threads import in_team
+from gptcli.engine.cpu.replay import call_recorded
+from gptcli.engine.cpu.threads import in_team
 
 # numba has no 16-bit floats, so their bits travel as integers: unsigned for bfloat16.
 _CARRIERS = {np.dtype(ml_dtypes.bfloat16): np.uint16, np.dtype(np.float16): np.int16}
@@ -58,7 +58,8 @@ def beats_blas(rows: int, matrix: Array) -> bool:
 
 def multiply(x: Array, matrix: Array, scales: Array) -> Array:
     """x · matrixᵀ · scales: [rows, in] × [out, in] → [rows, out]."""
-    x = np.asanyarray(x, order="C")
+    if x.dtype != np.float32 or not x.flags.c_contiguous:
+        x = x.astype(np.float32, order="C")
     y = np.empty_like(x, order="C", shape=(len(x), len(matrix)))
     call_recorded(_multiply if in_team.get() else _multiply_on_free_cores, x, matrix, scales, y)
     return y

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gptcli.model.arrays import Ids, Mask
+from gptcli.arrays import Ids, Mask
+from gptcli.model.probabilities import IGNORED
 
 
 def by_length(
@@ -12,14 +13,14 @@ def by_length(
 ) -> Iterator[list[int]]:
     """Indices of rows, in groups of similar length that hold about `tokens` once padded.
 
-    `waste` is the number of filler tokens that cost about as much as another batch would.
+    `waste` is the number of padding tokens that cost about as much as another batch would.
     """
     group: list[int] = []
     real = 0
     for index in sorted(range(len(rows)), key=lambda index: len(rows[index])):
         length = len(rows[index])
-        filler = len(group) * length - real
-        if group and (real + filler + length > tokens or filler > max(real / 6, waste)):
+        padding = len(group) * length - real
+        if group and (real + padding + length > tokens or padding > max(real / 6, waste)):
             yield group
             group, real = [], 0
         group.append(index)
@@ -32,9 +33,17 @@ def pad_left(rows: Sequence[Sequence[int]]) -> tuple[Ids, Mask | None]:
     """Ids [batch, time] whose rows end together, and the `padding` that `forward` takes."""
     longest = max(map(len, rows))
     ids = np.array([[0] * (longest - len(row)) + list(row) for row in rows], np.intp)
-    return ids, filler_before([longest - len(row) for row in rows], longest)
+    return ids, padding_before([longest - len(row) for row in rows], longest)
 
 
-def filler_before(starts: Sequence[int], length: int) -> Mask | None:
+def padding_before(starts: Sequence[int], length: int) -> Mask | None:
     """[batch, length]: the places before each row's start, if there are any."""
     return np.arange(length) < np.array(starts)[:, None] if any(starts) else None
+
+
+def inputs_and_targets(rows: Sequence[Ids]) -> tuple[Ids, Ids]:
+    """Each token's target is the next one. Padding at the end is seen by no real token."""
+    padded = np.full((len(rows), max(map(len, rows))), IGNORED, np.intp)
+    for slots, row in zip(padded, rows, strict=True):
+        slots[: len(row)] = row
+    return np.maximum(padded[:, :-1], 0), padded[:, 1:]

@@ -21,7 +21,7 @@ _PATTERNS = {"gpt-2": _WORDS, "qwen35": WORDS_WITH_MARKS}
 _BEYOND_LATIN = re.compile("[^\0-\u021f]")
 
 
-def express_encoder(tokenizer: Tokenizer) -> Callable[[str], list[int]] | None:
+def tiktoken_encoder(tokenizer: Tokenizer) -> Callable[[str], list[int]] | None:
     """`encode_bare` for one text, or None where tiktoken is not sure to agree with it."""
     pattern = _PATTERNS.get(word_rule(tokenizer) or "")
     if not (pattern and _is_plain(tokenizer) and (ranks := _ranks(tokenizer))):

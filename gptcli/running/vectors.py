@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from gptcli.fusion import compiled
-from gptcli.model.arrays import Array
-from gptcli.model.batching import by_length, pad_left
+from gptcli.arrays import Array
+from gptcli.engine.cpu.threads import team
+from gptcli.engine.policy import job
 from gptcli.model.transformer import Transformer, forward
-from gptcli.model.tuning import is_long_job
-from gptcli.threads import team
+from gptcli.running.batching import by_length, pad_left
 
 _BATCH_TOKENS = 512
 
@@ -28,7 +27,9 @@ def vector_for_each(
         return dict(zip(group, reduce(group, streams), strict=True))
 
     batches = list(by_length(rows, _BATCH_TOKENS))
-    is_long = is_long_job(model.config, sum(map(len, rows)), len(rows))
-    with compiled(is_long), team(at_most=max(len(batches) // 2, 1)) as workers:
+    with (
+        job(model.config, sum(map(len, rows)), len(rows)),
+        team(at_most=max(len(batches) // 2, 1)) as workers,
+    ):
         vectors = {index: x for batch in workers.map(run, batches) for index, x in batch.items()}
     return np.array([vectors[index] for index in range(len(rows))], np.float32)

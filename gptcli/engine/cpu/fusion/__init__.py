@@ -1,0 +1,90 @@
+"""Running a NumPy formula as one loop.
+
+NumPy goes over a whole array once for each `+` and `*`. In a long job, a function marked `@fused`
+takes each row through all of its arithmetic while the row is in the processor's cache, and so does
+its gradient. A formula that cannot be compiled, or whose loop disagrees with NumPy on a trial,
+is simply left to NumPy.
+
+    trace.py    calls the formula on stand-ins, to list its steps
+    emit.py     writes those steps as a loop, in LLVM's language
+    native.py   has LLVM compile the loop, and hands it to NumPy as a ufunc
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from gptcli.engine.autograd import Op, Tracked, value_of
+from gptcli.engine.stand_in import Function, StandIn
+
+if TYPE_CHECKING:
+    from gptcli.engine.cpu.fusion.native import Loop
+
+_compiling = ContextVar("compiling", default=False)
+_ARRAYS = (np.ndarray, StandIn)
+
+
+@contextmanager
+def compiled(when: bool) -> Iterator[None]:
+    token = _compiling.set(when)
+    try:
+        yield
+    finally:
+        _compiling.reset(token)
+
+
+def is_compiled() -> bool:
+    return _compiling.get()
+
+
+def fused(formula: Op) -> Op:
+    """Positional arguments are arrays, numbers or None. Keywords are constants of the formula."""
+    versions: dict[tuple[Any, ...], Function] = {}
+
+    @wraps(formula)
+    def run(*arguments: Any, **constants: Any) -> Any:
+        if not _compiling.get():
+            return formula(*arguments, **constants)
+        if (version := versions.get(key := (*map(_kind, arguments), *constants.items()))) is None:
+            version = versions[key] = _version(partial(formula, **constants), arguments)
+        return version(*arguments)
+
+    return cast(Op, run)
+
+
+def _kind(x: Any) -> Any:
+    """All about an argument that its loop depends on."""
+    if not isinstance(x, _ARRAYS):
+        return type(x)
+    value = x.value if isinstance(x, StandIn) else x
+    return type(x) is Tracked, value.dtype, value.ndim and value.shape[-1] > 1 and value.strides[-1]
+
+
+def _version(formula: Function, arguments: tuple[Any, ...]) -> Function:
+    from gptcli.engine.cpu.fusion.native import compile_backward, compile_forward
+
+    tracked = [place for place, x in enumerate(arguments) if isinstance(x, Tracked)]
+    if not (forward := compile_forward(formula, arguments)):
+        return formula
+    if not tracked:
+        return forward
+    backward = compile_backward(formula, arguments, tracked)
+    return partial(_with_gradient, forward, backward, tracked) if backward else formula
+
+
+def _with_gradient(forward: "Loop", backward: "Loop", tracked: list[int], *arguments: Any) -> Any:
+    y = forward(*(values := list(map(value_of, arguments))))
+    kept = [
+        x if is_read else None for x, is_read in zip([y, *values], backward.reads[1:], strict=True)
+    ]
+
+    def gradients(dy: Any) -> Any:
+        is_ready = dy.strides[-1] == 4 and dy.dtype == y_type
+        return backward(dy if is_ready else np.ascontiguousarray(dy, y_type), *kept)
+
+    y_type = y.dtype
+    return Tracked(y, [arguments[place].node for place in tracked], gradients)

@@ -1,0 +1,164 @@
+"""From a formula to a NumPy ufunc. NumPy then sees to shapes, memory and Python's lock."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from contextvars import Context
+from ctypes import c_char_p, c_int, c_void_p, py_object
+from functools import cache
+from importlib import import_module
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from llvmlite import binding as llvm
+
+from gptcli.arrays import example
+from gptcli.engine.autograd import gradients, track
+from gptcli.engine.cpu.fusion.emit import Sweeps, emit
+from gptcli.engine.cpu.fusion.trace import Kind, Program, Symbol, trace
+from gptcli.engine.stand_in import Function, Unsupported, unwrapped
+
+_kept: list[Any] = []  # a ufunc points into these for as long as the process lives
+_one_at_a_time = threading.Lock()
+
+
+class Loop:
+    """A compiled formula. It is called as the formula is, and returns what that returns."""
+
+    def __init__(self, program: Program) -> None:
+        sweeps, places = Sweeps(program), {x: n for n, x in enumerate(program.arguments) if x}
+        ins, outs = [*sweeps.inputs, *sweeps.waiting], sweeps.outputs
+        signature = "->".join(",".join(x.kind for x in side if x) for side in (ins, outs))
+        with _one_at_a_time:
+            self._ufunc = _ufunc(emit(sweeps), signature)
+        self.reads = [x in sweeps.inputs or x in program.results for x in program.arguments]
+        self._a_row = next(places[x] for x in sweeps.inputs if x and x.kind == "(n)")
+        self._scratch_rows = len(sweeps.waiting)
+        # A call's arguments are followed by None, for which NumPy makes an array, then by scratch.
+        none, new = len(program.arguments), len(outs) - len(program.changed)
+        inputs = [
+            *(places[x] for x in sweeps.inputs if x),
+            *range(none + 1, none + 1 + self._scratch_rows),
+        ]
+        self._passed = itemgetter(*inputs, *map(places.__getitem__, program.changed), *[none] * new)
+        results = [
+            none if x is None else places[x] if x in places else none + 1 + outs.index(x)
+            for x in program.results
+        ]
+        self._returned = (
+            (lambda xs: [xs[n] for n in results]) if program.returns_tuple else itemgetter(*results)
+        )
+
+    def __call__(self, *arguments: Any) -> Any:
+        scratch: Any = ()
+        if self._scratch_rows:
+            scratch = np.empty((self._scratch_rows, arguments[self._a_row].shape[-1]), np.float32)
+        made = self._ufunc(*self._passed((*arguments, None, *scratch)))
+        return self._returned((*arguments, None, *(made if type(made) is tuple else [made])))
+
+
+def compile_forward(formula: Function, arguments: Sequence[Any]) -> Loop | None:
+    """The formula for arguments like these, if they are rows of float32."""
+    values = unwrapped(arguments)
+    arrays = [x for x in values if isinstance(x, np.ndarray)]
+    strides = {x.strides[-1] for x in arrays if x.ndim and x.shape[-1] > 1}
+    if {x.dtype for x in arrays} != {np.dtype("f")} or strides != {4}:
+        return None
+    kinds = list(map(_kind, values))
+    return _compiled(formula, kinds, _examples(kinds))
+
+
+def compile_backward(
+    formula: Function, arguments: Sequence[Any], tracked: list[int]
+) -> Loop | None:
+    """A function from (dy, y, *arguments) to each tracked argument's gradient, row by row."""
+
+    def backward(dy: Any, y: Any, *values: Any) -> list[Any]:
+        inputs = [track(x) if place in tracked else x for place, x in enumerate(values)]
+        again = formula(*inputs)
+        found = gradients(again, dy, [inputs[place] for place in tracked])
+        if isinstance(y, Symbol):  # where the result is needed, it is read and not computed again
+            for step in y.steps.values():
+                step.operands = tuple(
+                    y.value if x is again.value.value else x for x in step.operands
+                )
+        return found
+
+    kinds = list(map(_kind, unwrapped(arguments)))
+    values = _examples(kinds)
+    if not isinstance(y := Context().run(formula, *values), np.ndarray) or _kind(y) != "(n)":
+        return None
+    return _compiled(backward, ["(n)", "(n)", *kinds], [example(*y.shape, seed=99), y, *values])
+
+
+def _compiled(formula: Function, kinds: list[Kind | None], examples: list[Any]) -> Loop | None:
+    def outcome(function: Function) -> list[Any]:
+        copies = [x.copy() if isinstance(x, np.ndarray) else x for x in examples]
+        with np.errstate(all="ignore"):
+            returned = function(*copies)
+        results = returned if isinstance(returned, tuple | list) else [returned]
+        return [x for x in (*results, *copies) if x is not None]
+
+    try:
+        # One fused formula may call another, and in an empty context that is a plain call.
+        loop = Loop(Context().run(trace, formula, kinds))
+        pairs = zip(outcome(loop), Context().run(outcome, formula), strict=True)
+        return loop if all(_agree(*pair) for pair in pairs) else None
+    except (Unsupported, TypeError, AttributeError, ValueError, StopIteration):
+        return None  # if the formula itself is wrong, NumPy will say so
+
+
+def _agree(ours: Any, numpys: Any) -> bool:
+    size = np.abs(np.nan_to_num(numpys, posinf=0, neginf=0)).max()
+    return np.shape(ours) == np.shape(numpys) and np.allclose(ours, numpys, 1e-3, 1e-5 * size, True)
+
+
+def _kind(argument: Any) -> Kind | None:
+    if isinstance(argument, np.ndarray) and argument.ndim:
+        return "(n)" if argument.shape[-1] > 1 else "(1)"
+    return None if argument is None else "()"
+
+
+def _examples(kinds: list[Kind | None]) -> list[Any]:
+    """Rows of two whole vectors and a tail."""
+    return [
+        kind and (0.3 if kind == "()" else example(3, 37 if kind == "(n)" else 1, seed=place))
+        for place, kind in enumerate(kinds)
+    ]
+
+
+@cache
+def _ufunc(source: str, signature: str) -> Any:
+    machine, module = _machine(), llvm.parse_assembly(source)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()  # keeps running totals in registers
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+
+    inputs, outputs = (side.count("(") for side in signature.split("->"))
+    loops, data = (c_void_p * 1)(engine.get_function_address("loop")), (c_void_p * 1)()
+    types, name, no_identity = bytes([np.dtype("f").num] * (inputs + outputs)), b"fused", -1
+    _kept.append((engine, loops, data, types, name))
+    return _ufunc_maker()(
+        loops, data, types, 1, inputs, outputs, no_identity, name, None, 0, signature.encode()
+    )
+
+
+def _machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1, jit=True
+    )
+
+
+@cache
+def _ufunc_maker() -> Any:
+    """PyUFunc_FromFuncAndDataAndSignature, which is entry 31 of NumPy's public C interface."""
+    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(c_void_p), py_object, c_char_p)
+    capsule = import_module("numpy._core._multiarray_umath")._UFUNC_API
+    table = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    parameters = [c_void_p, c_void_p, c_char_p, *[c_int] * 4, c_char_p, c_char_p, c_int, c_char_p]
+    return ctypes.PYFUNCTYPE(py_object, *parameters)(table[31])

@@ -1,0 +1,110 @@
+"""Every matrix product goes through `matmul`, backward ones too. Sums are always in float32."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from types import ModuleType
+from typing import TypeAlias
+
+import numpy as np
+
+from gptcli.arrays import Array
+from gptcli.engine.cpu.threads import helpers
+
+_TILE_VALUES = 2**19  # weights widened at a time: 2 MB, which stays in the processor's cache
+_WORTH_SHARING = 2**24  # multiplications
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A matrix laid out for the kernel that writes text, which reads it as it is stored."""
+
+    values: Array  # [out, in], contiguous: float32, float16, bfloat16 or int8
+    scales: Array  # [out]: what one step of an int8 row is worth; otherwise 1
+
+    def __getitem__(self, rows: list[int]) -> "Packed":
+        return Packed(self.values[rows], self.scales[rows])
+
+    @cached_property
+    def T(self) -> "Transposed":
+        return Transposed(self.values, self.scales, _kernels().operand(self.values))
+
+
+@dataclass(frozen=True)
+class Transposed:
+    values: Array
+    scales: Array
+    operand: Array  # the values, as the kernel takes them
+
+
+Weight: TypeAlias = Array | Packed
+
+
+def matmul(a: Array, b: Array | Transposed) -> Array:
+    """a @ b, where b may be weights in the form in which they are stored."""
+    if isinstance(b, Transposed):
+        if not _kernels().beats_blas(len(a), b.values):
+            return matmul(a, b.values.T) * b.scales
+        y: Array = _kernels().multiply(a, b.operand, b.scales)
+        return y
+    if not _suits_blas(b):
+        y = np.empty_like(a, order="C", shape=(len(a), b.shape[1]))
+        for columns in _tiles(b.T):
+            np.matmul(a, widened(b[:, columns]), out=y[:, columns])
+        return y
+    if (team := helpers.get()) is None or a.ndim != 2 or a.size * b.shape[1] < _WORTH_SHARING:
+        return a @ b
+
+    y = np.empty((len(a), b.shape[1]), np.result_type(a, b))
+    edges, every = np.linspace(0, max(y.shape), team.size + 1).astype(int), slice(None)
+    parts = map(slice, edges, edges[1:])
+    shares = [(part, every) if len(a) > b.shape[1] else (every, part) for part in parts]
+    team.one_each(lambda at: np.matmul(a[at[0]], b[:, at[1]], out=y[at]), shares)
+    return y
+
+
+def column_sums(x: Array) -> Array:
+    """[..., width] → [width]. As a product with ones it runs in BLAS, outside Python's lock."""
+    rows = x.reshape(-1, x.shape[-1])
+    sums: Array = np.dot(_ones(len(rows), x.dtype), rows)
+    return sums
+
+
+def pack(matrix: Array, *, int8: bool = False) -> Packed:
+    scales = np.ones(len(matrix), np.float32)
+    if not int8:
+        return Packed(np.require(matrix, requirements=["C", "A"]), scales)
+    values = np.empty(matrix.shape, np.int8)
+    for rows in _tiles(matrix):
+        tile = widened(matrix[rows])
+        scales[rows] = np.maximum(np.abs(tile).max(axis=1), 1e-30) / 127
+        values[rows] = np.rint(tile / scales[rows, None])
+    return Packed(values, scales)
+
+
+def widened(weight: Weight) -> Array:
+    """The weights as BLAS wants them. No copy is made if they already are."""
+    if isinstance(weight, Packed):
+        return widened(weight.values) * weight.scales[:, None]
+    return weight if _suits_blas(weight) else weight.astype(np.float32)
+
+
+def _suits_blas(array: Array) -> bool:
+    return array.itemsize >= 4 and array.flags.aligned  # GPT-2's file is not aligned
+
+
+def _tiles(matrix: Array) -> list[slice]:
+    if not matrix.flags.c_contiguous:  # stored as [in, out], so its rows are scattered
+        return [slice(None)]
+    step = max(_TILE_VALUES // matrix.shape[1], 512)
+    return [slice(start, start + step) for start in range(0, len(matrix), step)]
+
+
+_ones = lru_cache(maxsize=16)(np.ones)
+
+
+@cache
+def _kernels() -> ModuleType:
+    """Importing numba takes longer than a whole quick look, so only decoding does it."""
+    from gptcli.engine.cpu import kernels
+
+    return kernels

@@ -1,0 +1,1 @@
+"""Running a model on many texts: batches, threads, and what those take for granted."""
