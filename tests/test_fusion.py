@@ -50,7 +50,7 @@ def test_a_formula_is_compiled_once_and_only_when_asked():
     with compiled():
         assert doubled(x).sum() == 12
         calls.clear()
-        assert doubled(x).sum() == 12 and doubled(x[0]).sum() == 6 and not calls
+        assert doubled(x).sum() == 12 and doubled(x[:1]).sum() == 6 and not calls
     assert doubled(x).sum() == 12 and calls == [np.ndarray]
 
 

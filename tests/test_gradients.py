@@ -101,9 +101,9 @@ def test_dropout_keeps_the_average():
 def test_muon_evens_out_singular_values_and_keeps_their_directions(shape):
     matrices = np.random.default_rng(0).standard_normal(shape, np.float32)
     left, _, right = np.linalg.svd(matrices, full_matrices=False)
-    inner = left.mT @ orthogonalized(matrices) @ right.mT
+    inner = left.mT @ orthogonalized([matrices[:1], matrices])[1] @ right.mT
     np.testing.assert_allclose(inner, np.broadcast_to(np.eye(24), inner.shape), atol=0.25)
-    assert not orthogonalized(np.zeros(shape, np.float32)).any()
+    assert not orthogonalized([np.zeros(shape, np.float32)])[0].any()
 
 
 def test_a_freshly_loaded_model_has_the_same_gradients():

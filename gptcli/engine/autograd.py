@@ -4,38 +4,54 @@ Only what depends on a value given to `track` is tracked, so all else costs noth
 derivative is not in derivatives.py is refused: a gradient is right, or it is an error.
 """
 
-import heapq
 from collections.abc import Callable, Sequence
 from functools import wraps
+from heapq import heappop, heappush
 from itertools import count
+from operator import methodcaller
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
 from gptcli.arrays import Array
-from gptcli.engine.derivatives import DERIVATIVES, FLAT, Derivative, sum_to
+from gptcli.engine.derivatives import DERIVATIVES, FLAT, Derivative, same, sum_to
 from gptcli.engine.stand_in import Function, StandIn, Unsupported, name_of, unwrapped
 
 Op = TypeVar("Op", bound=Function)
-_clock = count()
+Edge = tuple["Node", Function]
+_clock = count(0, -1)
 
 
 class Node:
-    """`backward` turns the gradient of a value into those of the values that it was made from."""
+    """How a value was made: for each parent, a rule from the value's gradient to that parent's."""
 
-    __slots__ = ("age", "backward", "parents", "shape")
+    __slots__ = ("age", "edges", "shape")
 
-    def __init__(self, shape: Any, parents: Sequence["Node"], backward: Function | None) -> None:
-        self.shape, self.parents, self.backward, self.age = shape, parents, backward, -next(_clock)
+    def __init__(self, shape: Any, edges: Sequence[Edge]) -> None:
+        self.shape, self.age = shape, next(_clock)
+        self.edges: Sequence[Edge] | None = edges
 
 
 class Tracked(StandIn):
     __slots__ = ("node",)
 
-    def __init__(
-        self, value: Any, parents: Sequence[Node] = (), backward: Function | None = None
-    ) -> None:
-        self.value, self.node = value, Node(value.shape, parents, backward)
+    def __init__(self, value: Any, edges: Sequence[Edge] = ()) -> None:
+        self.value, self.node = value, Node(value.shape, edges)
+
+    # These three are most of a pass's calls, so they skip the table of derivatives.
+
+    def __add__(self, other: Any) -> "Tracked":
+        if type(other) is Tracked:
+            return Tracked(self.value + other.value, [(self.node, same), (other.node, same)])
+        return Tracked(self.value + other, [(self.node, same)])
+
+    def reshape(self, *shape: Any) -> "Tracked":
+        return Tracked(
+            self.value.reshape(*shape), [(self.node, methodcaller("reshape", self.value.shape))]
+        )
+
+    def swapaxes(self, a: int, b: int) -> "Tracked":
+        return Tracked(self.value.swapaxes(a, b), [(self.node, methodcaller("swapaxes", a, b))])
 
     def apply(self, function: Function, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         if "out" in options or (name := name_of(function)) == "setitem":
@@ -44,57 +60,60 @@ class Tracked(StandIn):
             return function(*unwrapped(arguments), **options)
         if name not in DERIVATIVES or Tracked in map(type, options.values()):
             self.refuse(name)
-        return _traced(function, DERIVATIVES[name], arguments, options)
+        y = _traced(function, DERIVATIVES[name], arguments, options)
+        if isinstance(y.value, np.ndarray) and y.value.dtype.kind == "c":
+            self.refuse(f"{name} of complex numbers")
+        return y
 
     def refuse(self, what: str) -> NoReturn:
-        raise Unsupported(
-            f"No gradient is known for `{what}`. Write it with other operations, or add its "
-            "derivative to gptcli/engine/derivatives.py."
-        )
+        _refuse(what)
 
 
-def track(value: Array) -> Array:
-    """A value whose gradient can be asked for. It is used as the array would be."""
-    if isinstance(value, Tracked):
-        return cast(Array, Tracked(value.value, [value.node], lambda dy: [dy]))
-    return cast(Array, Tracked(value))
+def track(value: Any) -> Any:
+    """An array whose gradient can be asked for. It is used as the array would be."""
+    return Tracked(value.value, [(value.node, same)]) if type(value) is Tracked else Tracked(value)
 
 
-def value_of(x: Array) -> Array:
+def value_of(x: Any) -> Any:
     """The numbers alone. No gradient flows through what is done with them."""
-    return cast(Array, x.value) if isinstance(x, Tracked) else x
+    return x.value if type(x) is Tracked else x
 
 
-def gradients(output: Array, seed: Any, sources: Sequence[Array]) -> list[Array]:
+def gradients(output: Any, seed: Any, sources: Sequence[Any]) -> list[Array]:
     """The gradient of sum(output · seed) with respect to each source. It can be asked for once."""
-    if not all(isinstance(source, Tracked) for source in sources):
+    if set(map(type, sources)) - {Tracked}:
         raise Unsupported("A gradient is known only for a value that was given to `track`.")
-    wanted = dict.fromkeys(cast(Tracked, source).node for source in sources)
-    known: dict[Node, Any] = {}
-    waiting: list[tuple[int, Node]] = []
-    if isinstance(output, Tracked):
-        known, waiting = {output.node: seed}, [(output.node.age, output.node)]
+    wanted = {source.node for source in sources}
+    known: dict[Node, Any] = {output.node: seed} if type(output) is Tracked else {}
+    waiting = [(node.age, node) for node in known]
     while waiting:  # youngest first, so that every use of a value is counted before it is
-        _, node = heapq.heappop(waiting)
+        _, node = heappop(waiting)
         dy = known[node] if node in wanted else known.pop(node)
-        if not node.parents:
-            continue
-        if (backward := node.backward) is None:
+        if (edges := node.edges) is None:
             raise Unsupported("This result's gradients have been taken already.")
-        node.backward = None  # frees what it kept
-        for parent, dx in zip(node.parents, backward(dy), strict=True):
-            if parent.shape is not None and dx.shape != parent.shape:
+        node.edges = None if edges else ()  # frees what the rules kept
+        for parent, rule in edges:
+            if (dx := rule(dy)).shape != parent.shape:
                 dx = sum_to(dx, parent.shape)  # it was broadcast
             if parent in known:
-                known[parent] = known[parent] + dx
-            else:
-                known[parent] = dx
-                heapq.heappush(waiting, (parent.age, parent))
+                dx = known[parent] + dx
+            elif parent.edges != ():
+                heappush(waiting, (parent.age, parent))
+            known[parent] = dx
     # Nothing escapes tracking unseen, so a source that was not reached has no effect.
-    nodes = (cast(Tracked, source).node for source in sources)
-    return [
-        known[n] if n in known else np.zeros_like(s) for n, s in zip(nodes, sources, strict=True)
-    ]
+    return [known[x.node] if x.node in known else np.zeros_like(x.value) for x in sources]
+
+
+def all_at_once(parents: Sequence[Node], backward: Function) -> list[Edge]:
+    """Edges for a function that gives every parent's gradient in one call."""
+    found: list[Array] = []
+
+    def rule(dy: Array) -> Array:
+        if not found:
+            found.extend(backward(dy))
+        return found.pop(0)
+
+    return [(parent, rule) for parent in parents]
 
 
 def differentiable(derivative: Derivative) -> Callable[[Op], Op]:
@@ -115,37 +134,42 @@ def differentiable(derivative: Derivative) -> Callable[[Op], Op]:
 def _traced(
     function: Function, derivative: Derivative, arguments: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
-    is_list = type(arguments[0]) in (list, tuple)  # as for concatenate
-    values = unwrapped(arguments) if is_list else list(map(value_of, arguments))
+    inputs = (
+        arguments[0] if type(arguments[0]) in (list, tuple) else arguments
+    )  # as for concatenate
+    values = [x.value if type(x) is Tracked else x for x in arguments]
+    if inputs is not arguments:
+        values[0] = unwrapped(inputs)
     y = function(*values, **options)
     try:
         rules = derivative(y, *values, **options)
-    except TypeError:  # an option that it does not know
-        rules = ()
-    parents, kept = [], []
-    for place, x in enumerate(arguments[0] if is_list else arguments):
-        if type(x) is Tracked:
-            if place >= len(rules) or not (rule := rules[place]):
-                x.refuse(
-                    f"{name_of(function)}(...), for its argument {place + 1} with these options"
-                )
-            parents.append(x.node)
-            kept.append(rule)
-    if type(y) is list:
-        return _parts(y, parents, kept[0])
-    return Tracked(y, parents, lambda dy: [rule(dy) for rule in kept])
+        edges = [(x.node, rules[n]) for n, x in enumerate(inputs) if type(x) is Tracked]
+    except (TypeError, IndexError):  # an option or an argument that it does not know
+        _refuse(f"{name_of(function)}, called in this way")
+    return _parts(y, edges) if type(y) is list else Tracked(y, edges)
+
+
+def _refuse(what: str) -> NoReturn:
+    raise Unsupported(
+        f"No gradient is known for `{what}`. Write it with other operations, or add its "
+        "derivative to gptcli/engine/derivatives.py."
+    )
 
 
 class _ByPart(dict[int, Array]):
+    shape = None
+
     def __add__(self, other: "_ByPart") -> "_ByPart":
-        return _ByPart(self | other)
+        self.update(other)
+        return self
 
 
-def _parts(parts: list[Array], parents: list[Node], rule: Function) -> list[Tracked]:
-    """Several results of one call. Its derivative gets a list, once all their gradients are in."""
+def _parts(parts: list[Array], edges: list[Edge]) -> list[Tracked]:
+    """Several results of one call. Its rule gets a list, once all their gradients are in."""
+    ((parent, rule),) = edges
 
-    def backward(found: _ByPart) -> list[Array]:
-        return [rule([found[n] if n in found else np.zeros_like(x) for n, x in enumerate(parts)])]
+    def joined(found: _ByPart) -> Any:
+        return rule([found[n] if n in found else np.zeros_like(x) for n, x in enumerate(parts)])
 
-    whole = Node(None, parents, backward)
-    return [Tracked(x, [whole], lambda dy, n=n: [_ByPart({n: dy})]) for n, x in enumerate(parts)]
+    whole = Node(None, [(parent, joined)])
+    return [Tracked(x, [(whole, lambda dy, n=n: _ByPart({n: dy}))]) for n, x in enumerate(parts)]

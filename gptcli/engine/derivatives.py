@@ -13,7 +13,7 @@ import numpy as np
 from gptcli.arrays import Array
 from gptcli.engine.cpu.products import column_sums, matmul
 
-Rules = Sequence[Callable[[Any], Any] | None]
+Rules = Sequence[Callable[[Any], Any]]
 Derivative = Callable[..., Rules]
 
 # Their results do not change when their arguments change a little.
@@ -39,14 +39,14 @@ def _sum(y: Array, x: Array, axis: Any = None, *, keepdims: bool = False) -> Rul
 
 
 def _mean(y: Array, x: Array, axis: Any = None, *, keepdims: bool = False) -> Rules:
-    spread: Any = _sum(y, x, axis, keepdims=keepdims)[0]
+    spread = _sum(y, x, axis, keepdims=keepdims)[0]
     count = x.shape[axis] if isinstance(axis, int) else x.size // y.size
     return [lambda dy: spread(dy / count)]
 
 
 def _extreme(y: Array, x: Array, axis: Any = None, *, keepdims: bool = False) -> Rules:
     """It goes to the largest, or is shared among those that tie."""
-    spread: Any = _sum(y, x, axis, keepdims=keepdims)[0]
+    spread = _sum(y, x, axis, keepdims=keepdims)[0]
 
     def rule(dy: Array) -> Any:
         chosen = np.where(x == spread(y), np.float32(1), np.float32(0))
@@ -56,22 +56,13 @@ def _extreme(y: Array, x: Array, axis: Any = None, *, keepdims: bool = False) ->
 
 
 def _variance(y: Array, x: Array, axis: Any = None, *, keepdims: bool = False) -> Rules:
-    spread: Any = _mean(y, x, axis, keepdims=keepdims)[0]
+    spread = _mean(y, x, axis, keepdims=keepdims)[0]
     return [lambda dy: spread(2 * dy) * (x - x.mean(axis=axis, keepdims=True))]
 
 
 def _deviation(y: Array, x: Array, axis: Any = None, *, keepdims: bool = False) -> Rules:
-    rule: Any = _variance(y, x, axis, keepdims=keepdims)[0]
+    rule = _variance(y, x, axis, keepdims=keepdims)[0]
     return [lambda dy: rule(dy / (2 * y))]
-
-
-def _multiply(y: Array, a: Any, b: Any) -> Rules:
-    return [lambda dy: dy * _conjugate(b), lambda dy: dy * _conjugate(a)]
-
-
-def _conjugate(x: Any) -> Any:
-    """Backwards, a complex factor turns the other way."""
-    return x.conj() if isinstance(x, np.ndarray) else x
 
 
 def _matmul(y: Array, a: Array, b: Array) -> Rules:
@@ -98,32 +89,19 @@ def _transpose(y: Array, x: Array, *axes: Any) -> Rules:
     return [lambda dy: dy.transpose(order)]
 
 
-def _view(y: Array, x: Array, _: Any) -> Rules:
-    """Only between pairs of floats and complex numbers."""
-    before, after = x.dtype, y.dtype
-    if np.finfo(before).dtype != np.finfo(after).dtype:
-        return []
-
-    def rule(dy: Array) -> Array:
-        is_ready = dy.dtype == after and dy.strides[-1] == dy.itemsize
-        return (dy if is_ready else np.ascontiguousarray(dy, after)).view(before)
-
-    return [rule]
-
-
 def _concatenate(y: Array, parts: Sequence[Array], axis: int = 0) -> Rules:
     ends = np.cumsum([np.shape(part)[axis] for part in parts])[:-1]
     return [lambda dy, n=n: np.split(dy, ends, axis)[n] for n in range(len(parts))]
 
 
-def _same(dy: Array) -> Array:
+def same(dy: Array) -> Array:
     return dy
 
 
 DERIVATIVES: dict[str, Derivative] = {
-    "add": lambda y, a, b: [_same, _same],
-    "subtract": lambda y, a, b: [_same, np.negative],
-    "multiply": _multiply,
+    "add": lambda y, a, b: [same, same],
+    "subtract": lambda y, a, b: [same, np.negative],
+    "multiply": lambda y, a, b: [lambda dy: dy * b, lambda dy: dy * a],
     "divide": lambda y, a, b: [lambda dy: dy / b, lambda dy: -(dy * y) / b],
     "negative": lambda y, x: [np.negative],
     "power": lambda y, x, p: [lambda dy: dy * p * x ** (p - 1), lambda dy: dy * y * np.log(x)],
@@ -143,7 +121,7 @@ DERIVATIVES: dict[str, Derivative] = {
     "minimum": lambda y, a, b: [lambda dy: dy * (a < b), lambda dy: dy * (a >= b)],
     "clip": lambda y, x, low, high: [lambda dy: dy * (x == y)],
     "where": lambda y, chosen, a, b: [
-        None,
+        np.zeros_like,
         lambda dy: np.where(chosen, dy, 0),
         lambda dy: np.where(chosen, 0, dy),
     ],
@@ -160,9 +138,8 @@ DERIVATIVES: dict[str, Derivative] = {
     "squeeze": _reshape,
     "swapaxes": lambda y, x, a, b: [lambda dy: dy.swapaxes(a, b)],
     "transpose": _transpose,
-    "broadcast_to": lambda y, x, shape: [_same],
+    "broadcast_to": lambda y, x, shape: [same],
     "concatenate": _concatenate,
-    "view": _view,
-    "copy": lambda y, x: [_same],
-    "astype": lambda y, x, dtype, copy=True: [_same if y.dtype.kind == "f" else None],
+    "copy": lambda y, x: [same],
+    "astype": lambda y, x, dtype, copy=True: [same] * (y.dtype.kind == "f"),
 }

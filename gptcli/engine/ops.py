@@ -42,10 +42,10 @@ def with_derivative(derivative: Derivative, **sample: Any) -> Callable[[Op], Op]
     def decorate(formula: Op) -> Op:
         @cache
         def compare() -> None:
-            x, direction = (example(2, 5, seed=n).astype(np.float64) for n in range(2))
+            x, direction = (example(2, 6, seed=n).astype(np.float64) for n in range(2))
             above, y, below = (formula(x + h * direction, **sample) for h in (1e-6, 0, -1e-6))
-            dy = example(*y.shape, seed=2)
-            dx = cast(Function, derivative(y, x, **sample)[0])(dy)
+            dy = example(*y.shape, seed=2).astype(np.float64)
+            dx = derivative(y, x, **sample)[0](dy)
             slope = np.vdot(above - below, dy) / 2e-6
             if not math.isclose(np.vdot(dx, direction), slope, rel_tol=1e-4, abs_tol=1e-7):
                 raise GptError(f"`{formula.__name__}` no longer fits the derivative beside it.")

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
 
 from gptcli.engine.cpu.fusion import compiled, is_compiled
 from gptcli.engine.cpu.residency import PackedWeights
-from gptcli.engine.cpu.threads import blas_on_free_cores, blas_threads
+from gptcli.engine.cpu.threads import blas_on_free_cores, blas_threads, in_team
 
 ENDLESS = math.inf  # tokens: training, or any job that will go on for long
 LARGE = 20_000_000  # parameters; from here on, the time goes into reading weights
@@ -24,17 +24,23 @@ class Shape(Protocol):
     def width(self) -> int: ...
 
 
-@contextmanager
 def job(
     shape: Shape, tokens: float, texts: int = 1, weights: Mapping[str, Any] | None = None
-) -> Iterator[None]:
+) -> AbstractContextManager[None]:
     """Callers say how much is coming. A job inside a long one counts as long."""
     is_packed = isinstance(weights, PackedWeights)
+    if is_compiled() and in_team.get():  # all is settled already
+        return nullcontext()
     is_long = texts >= _MANY_TEXTS or tokens * shape.layers * shape.width > _MANY_NUMBERS
     # The kernel for packed weights has threads of its own, and BLAS's would spin against them.
     blas = blas_threads(1) if is_packed else blas_on_free_cores()
+    return _settled(is_long or is_packed or is_compiled(), blas)
+
+
+@contextmanager
+def _settled(is_long: bool, blas: AbstractContextManager[None]) -> Iterator[None]:
     # exp may overflow harmlessly, and Apple's BLAS raises false alarms.
-    with compiled(is_long or is_packed or is_compiled()), blas, np.errstate(all="ignore"):
+    with compiled(is_long), blas, np.errstate(all="ignore"):
         yield
 
 

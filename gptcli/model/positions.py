@@ -5,7 +5,8 @@ from functools import cache
 import numpy as np
 
 from gptcli.arrays import Array, Ids
-from gptcli.engine.ops import op
+from gptcli.engine.derivatives import Rules
+from gptcli.engine.ops import op, with_derivative
 from gptcli.model.config import Rope
 
 
@@ -42,7 +43,13 @@ def rope_rotations(positions: Ids, frequencies: Array) -> Array:
     return rotations
 
 
+def _rotate_derivative(y: Array, x: Array, rotations: Array) -> Rules:
+    """The gradient turns back by the same angle."""
+    return [lambda dy: rotate(dy if dy.strides[-1] == dy.itemsize else dy.copy(), rotations.conj())]
+
+
 @op
+@with_derivative(_rotate_derivative, rotations=np.exp(1j * np.arange(3)))
 def rotate(x: Array, rotations: Array) -> Array:
     """Turn each pair of neighbouring numbers in x, seen as a point in the complex plane.
 

@@ -30,11 +30,15 @@ def _cross_entropy_derivative(losses: Array, logits: Array, targets: Ids) -> Rul
     """The predicted probabilities, minus 1 at the right answer."""
 
     def rule(dy: Array) -> Array:
-        right, weight = (*np.indices(targets.shape), targets), dy * (targets != IGNORED)
-        log_total = np.where(targets != IGNORED, losses + logits[right], np.inf)
-        dlogits = _probabilities_times(logits, log_total[..., None], weight[..., None])
+        rows, right = logits.reshape(targets.size, -1), (np.arange(targets.size), targets.ravel())
+        counts = right[1] != IGNORED
+        weight, log_total = (
+            dy.ravel() * counts,
+            np.where(counts, losses.ravel() + rows[right], np.inf),
+        )
+        dlogits = _probabilities_times(rows, log_total[:, None], weight[:, None])
         dlogits[right] -= weight
-        return dlogits
+        return dlogits.reshape(logits.shape)
 
     return [rule]
 
@@ -44,8 +48,10 @@ def _cross_entropy_derivative(losses: Array, logits: Array, targets: Ids) -> Rul
 def cross_entropy(logits: Array, targets: Ids) -> Array:
     """The loss at each position, -log softmax(logits)[target]: [..., vocab] → [...]."""
     top, total = _sum_of_exps(logits)
-    right = np.take_along_axis(logits, targets[..., None], axis=-1)
-    losses: Array = (np.log(total) + (top - right))[..., 0] * (targets != IGNORED)
+    right = logits.reshape(targets.size, -1)[np.arange(targets.size), targets.ravel()]
+    losses: Array = (np.log(total) + (top - right.reshape(top.shape)))[..., 0] * (
+        targets != IGNORED
+    )
     return losses
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gptcli.engine.ops import matmul
 from gptcli.model.config import Config
 
 _MOMENTUM = 0.92
+_AT_ONCE = 2**16  # numbers, which stay in the processor's cache
 # Three odd polynomials a·s + b·s³ + c·s⁵. Each is the minimax fit to 1 on the range that the one
 # before leaves, starting from 0.02 to 1.
 _POLYNOMIALS = ((7.6346, -21.4634, 15.4601), (3.1834, -2.3403, 0.477), (2.1963, -1.5471, 0.3908))
@@ -63,34 +65,30 @@ class Optimizer:
     ) -> None:
         """Step `number`, from 1. The gradient is the sum of `shares`."""
 
-        @np.errstate(all="ignore")
         def update(names: list[str]) -> None:
+            parts = {name: [share[name] for share in shares] for name in names}
+            directions = self._muon({n: x for n, x in parts.items() if n in self._by_muon})
             for name in names:
                 weight, rate = self._weights[name], rate_factor * self._rate(name)
                 # Weight decay works against learning the text by heart.
                 keep = 1 - rate_factor * self._shrinkage(name, decay) if weight.ndim == 2 else 1.0
-                parts = [share[name] for share in shares]
-                if name in self._by_muon:
-                    self._muon(name, parts, rate, keep)
-                else:
-                    self._adam(name, parts, rate, keep, number)
+                if (direction := directions.get(name)) is None:
+                    self._adam(name, parts[name], rate, keep, number)
+                    continue
+                tallness = max(direction.shape[1] / direction.shape[2], 1) ** 0.5
+                _move(weight, direction.reshape(weight.shape), rate * tallness, keep)
 
         self._workers.one_each(update, self._groups)
 
-    def _muon(self, name: str, parts: list[Array], rate: float, keep: float) -> None:
+    def _muon(self, parts: Mapping[str, list[Array]]) -> dict[str, Array]:
         """Momentum, evened out so that rare directions count as much as common ones."""
-        weight, ahead = self._weights[name], _look_ahead(self.state[f"mean/{name}"], *parts)
-        config = self._config
-        stacked = (
-            3
-            if ".qkv." in name and config.heads == config.kv_heads
-            else 2
-            if ".up." in name and config.gated
-            else 1
-        )
-        matrices = ahead.reshape(stacked, -1, weight.shape[1])  # q, k and v each on their own
-        tallness = max(matrices.shape[1] / matrices.shape[2], 1) ** 0.5
-        _move(weight, orthogonalized(matrices).reshape(weight.shape), rate * tallness, keep)
+        config, stacks = self._config, {}
+        for name, gradients in parts.items():
+            ahead = _look_ahead(self.state[f"mean/{name}"], *gradients)
+            is_three = ".qkv." in name and config.heads == config.kv_heads  # q, k and v
+            count = 3 if is_three else 2 if ".up." in name and config.gated else 1
+            stacks[name] = ahead.reshape(count, -1, ahead.shape[1])
+        return dict(zip(stacks, orthogonalized(list(stacks.values())), strict=True))
 
     def _adam(self, name: str, parts: list[Array], rate: float, keep: float, number: int) -> None:
         first, second = betas = self._rates.betas
@@ -114,7 +112,7 @@ class Optimizer:
         work = {
             n: w.size * (8 if n in self._by_muon else 1) + 5000 for n, w in self._weights.items()
         }
-        if not self._by_muon and sum(work.values()) < 2_000_000:
+        if not self._by_muon and sum(work.values()) < 800_000:
             parts = 1  # threads would spend longer passing Python's lock than working
         groups: list[list[str]] = [[] for _ in range(parts)]
         loads = [0] * parts
@@ -156,24 +154,46 @@ def _move(weight: Array, direction: Array, rate: float, keep: float) -> None:
     weight -= rate * direction
 
 
-def orthogonalized(matrices: Array) -> Array:
-    """The same matrices with their singular values all near 1 (Newton-Schulz iteration).
+def orthogonalized(stacks: Sequence[Array]) -> list[Array]:
+    """Each stack of matrices, with their singular values all near 1 (Newton-Schulz iteration).
 
     Each round multiplies X by a polynomial of X·Xᵀ. That small square is all that must be
     carried along, so X itself is multiplied only once, at the end.
     """
-    tall = matrices.shape[-2] > matrices.shape[-1]
-    gram = matmul(matrices.mT, matrices) if tall else matmul(matrices, matrices.mT)
-    bound = np.linalg.norm(gram, axis=(-2, -1), keepdims=True) + 1e-20
+    grams = [matmul(x.mT, x) if _is_tall(x) else matmul(x, x.mT) for x in stacks]
+    factors: list[Array] = []
+    for _, alike in groupby(grams, lambda gram: gram.shape[-1]):
+        squares = list(alike)
+        step = max(_AT_ONCE // squares[0][0].size // 2, 1)  # small ones go through together
+        for together in (squares[at : at + step] for at in range(0, len(squares), step)):
+            ends = list(accumulate(map(len, together)))
+            factor = _evening_factor(np.concatenate(together))
+            factors += [factor[start:stop] for start, stop in pairwise([0, *ends])]
+    pairs = zip(stacks, factors, strict=True)
+    return [matmul(x, factor.mT) if _is_tall(x) else matmul(factor, x) for x, factor in pairs]
+
+
+def _evening_factor(gram: Array) -> Array:
+    flat = gram.reshape(len(gram), 1, -1)
+    bound = np.sqrt(matmul(flat, flat.mT)) + 1e-20
     gram /= bound
     identity, factor = np.eye(gram.shape[-1], dtype=gram.dtype), None
     for number, (a, b, c) in enumerate(_POLYNOMIALS, 1):
-        step = a * identity + b * gram + c * matmul(gram, gram)
+        step = _combined(identity, gram, matmul(gram, gram), a, b, c)
         factor = step if factor is None else matmul(step, factor)
         if number < len(_POLYNOMIALS):
             gram = matmul(matmul(step, gram), step)
-    factor = factor / np.sqrt(bound)
-    return matmul(matrices, factor.mT) if tall else matmul(factor, matrices)
+    scaled: Array = factor / np.sqrt(bound)
+    return scaled
+
+
+@fused
+def _combined(identity: Array, gram: Array, square: Array, a: float, b: float, c: float) -> Array:
+    return a * identity + b * gram + c * square
+
+
+def _is_tall(matrices: Array) -> bool:
+    return bool(matrices.shape[-2] > matrices.shape[-1])
 
 
 def _in_block(name: str, weight: Array) -> bool:

@@ -52,9 +52,7 @@ class Team:
 
     def one_each(self, work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> list[Outcome]:
         """For short jobs, one for each thread. The caller does the first, which saves a wake-up."""
-        if self._pool is None:
-            return list(map(work, jobs))
-        if free_cores() == 1:  # the threads would only wait for each other
+        if self._pool is None or free_cores() == 1:  # then threads would only wait for each other
             return [_team_context().run(work, job) for job in jobs]
         others = [self._pool.submit(_team_context().run, work, job) for job in jobs[1:]]
         return [_team_context().run(work, jobs[0]), *(other.result() for other in others)]

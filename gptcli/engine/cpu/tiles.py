@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from gptcli.arrays import Array, example
-from gptcli.engine.autograd import Op, Tracked, gradients, track, value_of
+from gptcli.engine.autograd import Op, Tracked, all_at_once, gradients, track, value_of
 from gptcli.engine.cpu.fusion import compiled
 from gptcli.engine.cpu.threads import each
 from gptcli.engine.ops import upper_triangle
@@ -109,11 +109,16 @@ def _in_tiles(
     tiles = each(tile, range(0, queries, size), in_parallel=is_large)
 
     def backward(dz: Array) -> list[Array]:
-        totals = [np.zeros_like(wholes[place]) for place in tracked]
-        for cuts, parts, mixed in filter(None, tiles):
+        totals: dict[int, Array] = {0: np.empty_like(wholes[0])}
+        for cuts, parts, mixed in filter(None, reversed(tiles)):  # the last one sees every key
             found = gradients(mixed, dz[..., cuts[0], :], [parts[place] for place in tracked])
-            for place, total, part in zip(tracked, totals, found, strict=True):
-                total[..., cuts[place], :] += part
-        return totals
+            for place, part in zip(tracked, found, strict=True):
+                if place == 0:  # each query is in one tile
+                    totals[0][..., cuts[0], :] = part
+                elif place in totals:
+                    totals[place][..., cuts[place], :] += part
+                else:
+                    totals[place] = np.require(part, requirements=["O", "W"])
+        return [totals[place] for place in tracked]
 
-    return cast(Array, Tracked(z, list(tracked.values()), backward)) if tracked else z
+    return cast(Array, Tracked(z, all_at_once([*tracked.values()], backward))) if tracked else z

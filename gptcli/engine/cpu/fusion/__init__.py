@@ -18,14 +18,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from gptcli.engine.autograd import Op, Tracked, value_of
+from gptcli.engine.autograd import Op, Tracked, all_at_once
 from gptcli.engine.stand_in import Function, StandIn
 
 if TYPE_CHECKING:
     from gptcli.engine.cpu.fusion.native import Loop
 
 _compiling = ContextVar("compiling", default=False)
-_ARRAYS = (np.ndarray, StandIn)
 
 
 @contextmanager
@@ -49,19 +48,20 @@ def fused(formula: Op) -> Op:
     def run(*arguments: Any, **constants: Any) -> Any:
         if not _compiling.get():
             return formula(*arguments, **constants)
-        if (version := versions.get(key := (*map(_kind, arguments), *constants.items()))) is None:
+        # All that a loop depends on. This runs for every call, so it is one plain loop.
+        parts: list[Any] = [*constants.values()]
+        for x in arguments:
+            parts.append(kind := type(x))
+            if kind is np.ndarray or issubclass(kind, StandIn):
+                x = x if kind is np.ndarray else x.value
+                shape = x.shape
+                parts += x.dtype, len(shape) > 1, shape and shape[-1] > 1 and x.strides[-1]
+        key = tuple(parts)
+        if (version := versions.get(key)) is None:
             version = versions[key] = _version(partial(formula, **constants), arguments)
         return version(*arguments)
 
     return cast(Op, run)
-
-
-def _kind(x: Any) -> Any:
-    """All about an argument that its loop depends on."""
-    if not isinstance(x, _ARRAYS):
-        return type(x)
-    value = x.value if isinstance(x, StandIn) else x
-    return type(x) is Tracked, value.dtype, value.ndim and value.shape[-1] > 1 and value.strides[-1]
 
 
 def _version(formula: Function, arguments: tuple[Any, ...]) -> Function:
@@ -77,14 +77,13 @@ def _version(formula: Function, arguments: tuple[Any, ...]) -> Function:
 
 
 def _with_gradient(forward: "Loop", backward: "Loop", tracked: list[int], *arguments: Any) -> Any:
-    y = forward(*(values := list(map(value_of, arguments))))
+    y = forward(*(values := [x.value if type(x) is Tracked else x for x in arguments]))
     kept = [
         x if is_read else None for x, is_read in zip([y, *values], backward.reads[1:], strict=True)
     ]
 
     def gradients(dy: Any) -> Any:
-        is_ready = dy.strides[-1] == 4 and dy.dtype == y_type
-        return backward(dy if is_ready else np.ascontiguousarray(dy, y_type), *kept)
+        is_ready = dy.strides[-1] == 4 and dy.dtype == np.float32
+        return backward(dy if is_ready else np.ascontiguousarray(dy, np.float32), *kept)
 
-    y_type = y.dtype
-    return Tracked(y, [arguments[place].node for place in tracked], gradients)
+    return Tracked(y, all_at_once([arguments[place].node for place in tracked], gradients))

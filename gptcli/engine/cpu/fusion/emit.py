@@ -16,7 +16,13 @@ import numpy as np
 from gptcli.engine.cpu.fusion.trace import COMPARISONS, REDUCTIONS, Program, Step
 
 _FLOATS, _INTS, _FLAGS = "<16 x float>", "<16 x i32>", "<16 x i1>"
-_ARITHMETIC = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
+_ARITHMETIC = {
+    "add": "fadd",
+    "subtract": "fsub",
+    "multiply": "fmul",
+    "divide": "fdiv",
+    "total": "fadd",
+}
 _NEUTRAL = {"sum": 0.0, "max": -math.inf}
 _HEADER = f"""
 declare {_FLOATS} @llvm.sqrt.v16f32({_FLOATS})
@@ -32,7 +38,7 @@ class Sweeps:
 
     def __init__(self, program: Program) -> None:
         self.steps, self.outputs = program.steps, program.outputs
-        self.inputs = [x for x in program.arguments if x in self.steps or x in program.changed]
+        self.inputs = [x for x in program.arguments if x and x in (*self.steps, *program.changed)]
         self.ready: dict[Step, int] = {}  # how many sweeps must be over before it can be known
         for step in self.steps:
             after = max((self.ready[x] for x in step.operands), default=0)
@@ -49,13 +55,16 @@ class Sweeps:
                 self.sweep[step] = min(uses[step])
             for operand in step.operands:
                 uses[operand].add(self.sweep.get(step, 0))
-        self.waiting = [x for x in self.sweep if x.kind == "(n)" and len(uses[x]) > 1]
+        # A total over all the rows gathers in a scratch row too, which is then a result.
+        self.totals = [x for x in self.outputs if x.operation == "total"]
+        self.outputs = [x for x in self.outputs if x not in self.totals]
+        self.scratch = self.totals + [x for x in self.sweep if x.kind == "(n)" and len(uses[x]) > 1]
 
 
 def emit(sweeps: Sweeps) -> str:
     """`loop` as NumPy calls it: for `sizes[0]` rows of `sizes[1]` numbers.
 
-    Its arrays are the inputs, a scratch row for each step that waits, and the outputs.
+    Its arrays are the inputs, the scratch rows, and the outputs.
     """
     return "\n".join([_HEADER, *_Loop(sweeps).lines, "ret void }"])
 
@@ -68,7 +77,7 @@ class _Loop:
     def __init__(self, sweeps: Sweeps) -> None:
         self.lines: list[str] = []
         self._names, self._sweeps = count(), sweeps
-        arrays = [*sweeps.inputs, *sweeps.waiting, *sweeps.outputs]
+        arrays = [*sweeps.inputs, *sweeps.scratch, *sweeps.outputs]
         starts = [self._item("ptr", "%arrays", index) for index in range(len(arrays))]
         strides = [self._item("i64", "%strides", index) for index in range(len(arrays))]
         rows, self._length = self._item("i64", "%sizes", 0), self._item("i64", "%sizes", 1)
@@ -145,6 +154,8 @@ class _Loop:
 
         for step in steps:
             operands = list(map(value, step.operands))
+            if step.operation == "total":
+                operands.append(value(step))
             if step.operation not in REDUCTIONS:
                 values[step] = self._compute(step.operation, *operands)
                 if step in self._rows:

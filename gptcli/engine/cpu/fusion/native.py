@@ -7,6 +7,7 @@ from contextvars import Context
 from ctypes import c_char_p, c_int, c_void_p, py_object
 from functools import cache
 from importlib import import_module
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -19,6 +20,7 @@ from gptcli.engine.cpu.fusion.emit import Sweeps, emit
 from gptcli.engine.cpu.fusion.trace import Kind, Program, Symbol, trace
 from gptcli.engine.stand_in import Function, Unsupported, unwrapped
 
+_FLOAT = np.dtype(np.float32)
 _kept: list[Any] = []  # a ufunc points into these for as long as the process lives
 _one_at_a_time = threading.Lock()
 
@@ -27,35 +29,36 @@ class Loop:
     """A compiled formula. It is called as the formula is, and returns what that returns."""
 
     def __init__(self, program: Program) -> None:
-        sweeps, places = Sweeps(program), {x: n for n, x in enumerate(program.arguments) if x}
-        ins, outs = [*sweeps.inputs, *sweeps.waiting], sweeps.outputs
-        signature = "->".join(",".join(x.kind for x in side if x) for side in (ins, outs))
+        sweeps = Sweeps(program)
+        ins, outs = [*sweeps.inputs, *sweeps.scratch], sweeps.outputs
+        signature = "->".join(",".join(x.kind for x in side) for side in (ins, outs))
         with _one_at_a_time:
             self._ufunc = _ufunc(emit(sweeps), signature)
         self.reads = [x in sweeps.inputs or x in program.results for x in program.arguments]
-        self._a_row = next(places[x] for x in sweeps.inputs if x and x.kind == "(n)")
-        self._scratch_rows = len(sweeps.waiting)
-        # A call's arguments are followed by None, for which NumPy makes an array, then by scratch.
-        none, new = len(program.arguments), len(outs) - len(program.changed)
-        inputs = [
-            *(places[x] for x in sweeps.inputs if x),
-            *range(none + 1, none + 1 + self._scratch_rows),
-        ]
-        self._passed = itemgetter(*inputs, *map(places.__getitem__, program.changed), *[none] * new)
-        results = [
-            none if x is None else places[x] if x in places else none + 1 + outs.index(x)
-            for x in program.results
-        ]
-        self._returned = (
-            (lambda xs: [xs[n] for n in results]) if program.returns_tuple else itemgetter(*results)
-        )
+        self._scratch_rows = len(sweeps.scratch)
+        # Where each array is, in a call's arguments, then None, the scratch rows and the outputs.
+        steps = [*program.arguments, None, *sweeps.scratch, *outs]
+        place, nothing = {step: n for n, step in enumerate(steps)}, len(program.arguments)
+        self._a_row = next(place[x] for x in sweeps.inputs if x.kind == "(n)")
+        given = [*map(place.get, sweeps.inputs), *range(nothing + 1, len(steps) - len(outs))]
+        made_by_numpy = [nothing] * (len(outs) - len(program.changed))
+        self._passed = itemgetter(*given, *map(place.get, program.changed), *made_by_numpy)
+        results = [place[x] for x in program.results]
+        is_many = program.returns_tuple
+        self._returned = (lambda xs: [xs[n] for n in results]) if is_many else itemgetter(*results)
 
     def __call__(self, *arguments: Any) -> Any:
-        scratch: Any = ()
+        arrays = (*arguments, None)
         if self._scratch_rows:
-            scratch = np.empty((self._scratch_rows, arguments[self._a_row].shape[-1]), np.float32)
-        made = self._ufunc(*self._passed((*arguments, None, *scratch)))
-        return self._returned((*arguments, None, *(made if type(made) is tuple else [made])))
+            arrays += (
+                *map(
+                    np.zeros,
+                    [arguments[self._a_row].shape[-1]] * self._scratch_rows,
+                    repeat(_FLOAT),
+                ),
+            )
+        made = self._ufunc(*self._passed(arrays))
+        return self._returned(arrays + (made if type(made) is tuple else (made,)))
 
 
 def compile_forward(formula: Function, arguments: Sequence[Any]) -> Loop | None:
@@ -72,7 +75,7 @@ def compile_forward(formula: Function, arguments: Sequence[Any]) -> Loop | None:
 def compile_backward(
     formula: Function, arguments: Sequence[Any], tracked: list[int]
 ) -> Loop | None:
-    """A function from (dy, y, *arguments) to each tracked argument's gradient, row by row."""
+    """A function from (dy, y, *arguments) to each tracked argument's gradient."""
 
     def backward(dy: Any, y: Any, *values: Any) -> list[Any]:
         inputs = [track(x) if place in tracked else x for place, x in enumerate(values)]
@@ -83,9 +86,15 @@ def compile_backward(
                 step.operands = tuple(
                     y.value if x is again.value.value else x for x in step.operands
                 )
-        return found
+        # One row that serves all the others, as a norm's gain does, gets the sum over them.
+        axis: Any = "rows" if isinstance(y, Symbol) else 0
+        return [
+            dx.sum(axis=axis) if is_shared else dx
+            for dx, is_shared in zip(found, shared, strict=True)
+        ]
 
     kinds = list(map(_kind, unwrapped(arguments)))
+    shared = [arguments[place].ndim == 1 and kinds[place] == "(n)" for place in tracked]
     values = _examples(kinds)
     if not isinstance(y := Context().run(formula, *values), np.ndarray) or _kind(y) != "(n)":
         return None

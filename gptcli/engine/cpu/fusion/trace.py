@@ -24,7 +24,7 @@ _WIDTH = object()  # a row's length, which is not known until the loop runs
 
 @dataclass(eq=False)
 class Step:
-    operation: str  # a ufunc's name, a reduction, "input", "constant", "width" or "spread"
+    operation: str  # a ufunc's name, a reduction, "input", "constant", "width", "spread" or "total"
     kind: Kind
     operands: tuple["Step", ...] = ()
     number: float = 0.0  # a constant's
@@ -60,6 +60,8 @@ class Symbol(StandIn):
 
     def _step_for(self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Step:
         x, *others = arguments
+        if name == "sum" and options == {"axis": "rows"} and x.value.kind == "(n)":
+            return self._step("total", x)
         if name in (*REDUCTIONS, "mean"):
             options |= dict(zip(["axis"], others, strict=len(others) > 0))
             if options not in ({"axis": axis, "keepdims": True} for axis in (-1, (-1,))):
