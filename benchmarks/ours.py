@@ -11,11 +11,7 @@ import numpy as np
 from measure import median_seconds, serve
 
 import gptcli
-from gptcli.analysis.patching import patch
-from gptcli.checkpoint.loading import load_model
 from gptcli.engine.cpu.products import matmul, pack
-from gptcli.training.run import Progress, train
-from gptcli.training.settings import parse_settings
 
 
 def limits() -> dict[str, float]:
@@ -34,10 +30,15 @@ def limits() -> dict[str, float]:
 
 def steps(corpus: str, settings: str) -> dict[str, float]:
     """Tokens a second at the median step, which is how the peer is timed too."""
-    parsed = parse_settings(json.loads(settings) | {"corpus": corpus})
-    events = train(parsed, Path("steps"), overwrite=True)
-    ends = [time.perf_counter() for event in events if isinstance(event, Progress)]
-    return {"rate": parsed.batch * parsed.context / statistics.median(np.diff(ends))}
+    shape, ends = json.loads(settings), []
+    gptcli.train(
+        corpus,
+        "steps",
+        overwrite=True,
+        progress=lambda _: ends.append(time.perf_counter()),
+        **shape,
+    )
+    return {"rate": shape["batch"] * shape["context"] / statistics.median(np.diff(ends))}
 
 
 def speeds(kind: str) -> dict[str, float]:
@@ -66,8 +67,8 @@ def embed_lines(path: str) -> float:
 
 
 def patch_heads(clean: str, corrupt: str) -> float:
-    model = load_model("gpt2").resident()
-    return median_seconds(lambda: patch(model, clean, corrupt, " Mary", " John", "head"), 1)
+    model = gptcli.load("gpt2")
+    return median_seconds(lambda: model.patch(clean, corrupt, " Mary", " John", by="head"), 1)
 
 
 def explore(text: str) -> dict[str, float]:
@@ -75,7 +76,7 @@ def explore(text: str) -> dict[str, float]:
     from gptcli.explore.app import Explorer
 
     async def run() -> dict[str, float]:
-        app = Explorer(load_model("gpt2").resident(), text, seed=0)
+        app = Explorer(gptcli.load("gpt2"), text, seed=0)
         async with app.run_test(size=(80, 24)) as pilot:
             await pilot.pause()
             await app.workers.wait_for_complete()

@@ -10,6 +10,7 @@ _IN_PYTHON = [
     (r" Give it as an argument, with -i FILE, or on stdin\.", ""),
     (r"(?<= )-m ([\w/-]+)", r'load("\1")'),
     (r"(?<= )-m\b", "load()"),
+    (r"The name after -o", "The file's name"),
     (r"(?<![\w-])-o\b", "output"),
     (r"--from\b", "from_"),
     (r"--(resume|overwrite|raw|allow-special|truncate|bos|chat|lines|no-sink)\b", r"--\1=True"),
@@ -44,6 +45,14 @@ class NotNumbers(GptError):
         self, message: str = "The model's outputs are not numbers: its weights or edits are broken."
     ) -> None:
         super().__init__(message)
+
+
+class Stopped(KeyboardInterrupt):
+    """Training was interrupted, and saved."""
+
+    def __init__(self, folder: object, step: int, read_stdin: bool = False) -> None:
+        super().__init__(f"Stopped at step {step:,}, and saved. Continue with resume=True.")
+        self.folder, self.step, self.read_stdin = str(folder), step, read_stdin
 
 
 class Note(_Said, UserWarning):

@@ -1,10 +1,16 @@
 import re
 import runpy
+from unittest.mock import patch
 
+import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, SHAPES, saved_model
 
+import gptcli
 from docs import blocks, commands, help_examples, needs_download, type_in
+from gptcli.checkpoint.families import FAMILIES
+from gptcli.model.activations import ACTIVATIONS
+from gptcli.training.presets import PRESETS
 from gptcli.training.settings import read_settings
 
 
@@ -31,7 +37,30 @@ def test_the_python_examples_run(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     names = {}
     exec("\n".join(blocks("docs/python.md", "python")), names)
-    assert names["report"].steps == 50
+    assert names["report"].steps == len(names["losses"]) == 50
+
+
+@pytest.mark.filterwarnings("ignore::gptcli.errors.Note")
+def test_an_activation_can_be_added(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    with patch.dict(ACTIVATIONS), patch.dict(PRESETS["default"].features):
+        exec(blocks("docs/architecture.md", "python")[0], {})
+        model = gptcli.load("models/mish")
+        kept = model.activations("il gatto mangia", "blocks.0.mlp.p*")
+        gate, value, result = kept.values()
+        assert result == pytest.approx(gate * np.tanh(np.log1p(np.exp(gate))) * value, abs=1e-5)
+        assert model.score("il gatto mangia il topo").loss < np.log(model.config.vocab_size) / 2
+
+
+def test_a_family_can_be_added():
+    config = saved_model("m", SHAPES["llama3"]) / "config.json"
+    expected = gptcli.load("m").run("il gatto")
+    config.write_text(config.read_text().replace('"llama"', '"mistral"'))
+    with pytest.raises(gptcli.GptError, match="'mistral' is not supported"):
+        gptcli.load("m")
+    with patch.dict(FAMILIES):
+        exec(blocks("docs/architecture.md", "python")[1], {})
+        assert np.array_equal(gptcli.load("m").run("il gatto"), expected)
 
 
 def test_the_example_settings_are_valid():

@@ -4,11 +4,16 @@ import threading
 import pytest
 from helpers import SHAPES, saved_model
 
+import gptcli
 from gptcli.analysis import session
-from gptcli.checkpoint.loading import load_model
 from gptcli.explore.app import Explorer
 
 TEXT = "il gatto mangia il"
+
+
+@pytest.fixture
+def demo():
+    return gptcli.load("demo")
 
 
 def explore(model, script, text=TEXT, size=(80, 24)):
@@ -126,4 +131,4 @@ def test_other_models_and_sizes(shape, size):
         assert "Head 1.3" in shown(app, "map") or size[0] < 80
         assert app.snapshot.off == {(0, 0)}
 
-    explore(load_model(str(saved_model("m", SHAPES[shape]))), script, "人生 [red] " * 8, size)
+    explore(gptcli.load(str(saved_model("m", SHAPES[shape]))), script, "人生 [red] " * 8, size)

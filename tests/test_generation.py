@@ -10,7 +10,7 @@ from gptcli.checkpoint.loading import as_batch, load_model
 from gptcli.errors import Note
 from gptcli.generation import decoder
 from gptcli.generation.conversation import Conversation
-from gptcli.generation.generate import Settings, generate, prompt_of, stream
+from gptcli.generation.generate import GenerationSettings, generate, prompt_of, stream
 from gptcli.generation.sampling import Sampling
 from gptcli.model.transformer import forward
 from gptcli.running.weights import packed
@@ -72,7 +72,9 @@ def test_greedy_decoding_past_the_context_equals_a_loop_with_no_cache(shape, mon
         window.append(expected[-1])
     with pytest.warns(Note, match="context of 16"):
         (sample,) = generate(
-            model, [prompt_of(model, "il gatto")], Settings(60, Sampling(0), ignore_eos=True)
+            model,
+            [prompt_of(model, "il gatto")],
+            GenerationSettings(60, Sampling(0), ignore_eos=True),
         )
     assert sample.ids == expected
 
@@ -89,7 +91,7 @@ prompts = strategies.lists(
     strategies.sampled_from([(), ["\n"]]),
 )
 def test_a_batched_sample_equals_the_single_one(demo, texts, seed, stop):
-    settings = Settings(40, stop=stop, seed=seed)
+    settings = GenerationSettings(40, stop=stop, seed=seed)
     together = generate(demo, [prompt_of(demo, text) for text in texts], settings)
     for text, sample in zip(texts, together, strict=True):
         *pieces, alone = stream(demo, prompt_of(demo, text), settings)
@@ -170,7 +172,7 @@ def test_int8_stays_close(gpt):
 
 def test_a_conversation_reuses_its_cache_and_drops_whole_old_turns():
     model = load_model(str(saved_model("m", chat_template=TEMPLATE)))
-    settings = Settings(6, Sampling(0), ignore_eos=True)
+    settings = GenerationSettings(6, Sampling(0), ignore_eos=True)
     talk = Conversation(model, settings, "sii breve")
     for turn in range(9):
         seen = list(talk.prompt(f"domanda {turn}").window.ids)

@@ -55,8 +55,8 @@ def wait_for(path):
 def test_resuming_ends_on_the_same_weights(gpt, more, monkeypatch):
     saved_model("source", SHAPES["pythia"])
     settings = {"corpus": corpus_file(), "steps": 30, **more}
-    assert isinstance(stop_at(None, "whole", **settings), run.Finished)
-    assert stop_at(11, "m", **settings) == run.Stopped(Path("m"), 11)
+    assert isinstance(stop_at(None, "whole", **settings), run.Trained)
+    assert stop_at(11, "m", **settings) == run.Saved(Path("m"), 11)
     assert gpt("generate", "", "-n", 3).status == 0
     gpt("train", "--resume", "--steps", 99).refused(2, "--from")
     monkeypatch.chdir("source")
@@ -121,7 +121,7 @@ def test_ctrl_c_in_python_saves():
         said = run.stderr.read()
     step = json.loads(Path("m/run.json").read_text())["tally"]["steps"]
     assert f"Stopped at step {step:,}" in said and "resume=True" in said
-    assert said.rstrip().endswith("KeyboardInterrupt")
+    assert run.returncode != 0
 
 
 def test_training_goes_on_when_no_one_reads_its_notes():

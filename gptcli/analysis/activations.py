@@ -1,18 +1,37 @@
 """The forward pass's named activations for one text, and their gradients."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Model, as_batch
-from gptcli.engine.autograd import track
+from gptcli.checkpoint.loading import Checkpoint, as_batch
+from gptcli.checkpoint.tensors import write_tensors
+from gptcli.engine.autograd import Tracked, track
+from gptcli.errors import UsageError
+from gptcli.files import replacing
 from gptcli.limits import require_memory
-from gptcli.model.taps import Taps, capture, shape_of
+from gptcli.model.config import Config
+from gptcli.model.taps import Taps, capture, chain, matching_names, shape_of
 from gptcli.model.transformer import final_norm, forward, unembed
 
 
-def activations(model: Model, ids: Sequence[int], names: Sequence[str]) -> dict[str, Array]:
+class Activations(dict[str, Array]):
+    """Arrays by the names of activations."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        if Path(path).suffix.lower() != ".safetensors":
+            raise UsageError("The name after -o must end in .safetensors.")
+        with replacing(Path(path)) as scratch:
+            write_tensors(scratch, self)
+
+
+def activations(model: Checkpoint, ids: Sequence[int], names: Sequence[str]) -> Activations:
     """Each without its batch axis. The pass stops after the last layer that is needed."""
     require_room(model, names, len(ids))
     taps, kept = capture(names)
@@ -22,7 +41,42 @@ def activations(model: Model, ids: Sequence[int], names: Sequence[str]) -> dict[
     stream = forward(model.transformer, as_batch(ids), taps=taps, depth=depth)
     if to_the_end:
         (unembed if "logits" in names else final_norm)(model.transformer, stream, taps)
-    return {name: kept[name][0] for name in names}
+    # One array may have two names, as a layer's output is the next one's input.
+    return Activations({name: kept.pop(name)[0].copy() for name in names})
+
+
+def all_logits(model: Checkpoint, ids: Sequence[int], taps: Taps) -> Array:
+    """[position, vocab]."""
+    model.require_decoder()
+    require_room(model, ["logits"], len(ids))
+    logits = unembed(model.transformer, forward(model.transformer, as_batch(ids), taps=taps), taps)
+    return logits[0, :, : model.tokenizer.vocab_size]
+
+
+def user_taps(config: Config, taps: Mapping[str, Callable[[Array], Any]]) -> Taps:
+    """Each gets one text's activation as a copy, so it may do anything. A name may be a glob."""
+
+    def call(name: str, function: Callable[[Array], Any], activation: Array) -> Array:
+        own = activation.reshape(activation.shape[1:]).copy()
+        if (returned := function(own)) is None:
+            returned = own
+        try:
+            if not isinstance(returned, Tracked):
+                returned = np.asarray(returned, own.dtype)
+            whole = np.broadcast_to(returned, own.shape).astype(own.dtype).copy()
+            return whole.reshape(activation.shape)
+        except (ValueError, TypeError):
+            what = getattr(returned, "shape", type(returned).__name__)
+            raise UsageError(
+                f"The tap on {name} returned {what}, not an array of {own.shape}."
+            ) from None
+
+    wrapped: Taps = {}
+    for glob, function in taps.items():
+        wrapped = chain(
+            wrapped, {n: partial(call, n, function) for n in matching_names(config, [glob])}
+        )
+    return wrapped
 
 
 def tracking(names: Sequence[str]) -> tuple[Taps, dict[str, Array]]:
@@ -36,6 +90,8 @@ def tracking(names: Sequence[str]) -> tuple[Taps, dict[str, Array]]:
     return {name: partial(watch, name) for name in names}, tracked
 
 
-def require_room(model: Model, names: Sequence[str], tokens: int) -> None:
+def require_room(model: Checkpoint, names: Sequence[str], tokens: int) -> None:
     size = sum(4 * math.prod(shape_of(model.config, name, tokens)) for name in names)
+    if any(name.endswith("attn_scores") for name in names):  # a layer's are then held whole
+        size += 16 * model.config.heads * tokens**2
     require_memory(size, "Keeping these activations", "Choose fewer, or a shorter text.")

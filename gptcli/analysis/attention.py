@@ -7,17 +7,18 @@ from functools import partial
 import numpy as np
 
 from gptcli.arrays import Array, Ids
-from gptcli.checkpoint.loading import Model, as_batch
+from gptcli.checkpoint.loading import Checkpoint, as_batch
 from gptcli.errors import GptError, UsageError, check_index
 from gptcli.limits import require_memory
 from gptcli.model.taps import Look
 from gptcli.model.transformer import forward
+from gptcli.result import Result
 
 MOST_VALUES = 200_000_000  # in the full matrices of the heads that are kept
 
 
 @dataclass(frozen=True)
-class Attention:
+class Attention(Result):
     tokens: list[str]  # or words
     ids: list[int] | list[list[int]]  # a list for each word
     layers: list[int]
@@ -32,7 +33,7 @@ class Attention:
 
 
 def attention(
-    model: Model,
+    model: Checkpoint,
     text: str,
     layers: Sequence[int] = (),
     heads: Sequence[int] = (),

@@ -7,11 +7,12 @@ import numpy as np
 
 from gptcli.analysis.gradients import logit_gradients
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.autograd import value_of
 from gptcli.engine.cpu.products import widened
 from gptcli.errors import GptError
 from gptcli.model.taps import activation_names
+from gptcli.result import Result
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class TokenShare:
 
 
 @dataclass(frozen=True)
-class Attribution:
+class Attribution(Result):
     target: str
     versus: str | None
     logit_difference: float
@@ -40,7 +41,7 @@ class Attribution:
 
 
 def attribute(
-    model: Model, text: str, target: str | int, versus: str | int | None = None
+    model: Checkpoint, text: str, target: str | int, versus: str | int | None = None
 ) -> Attribution:
     model.require_decoder()
     if (config := model.config).post_norm:
@@ -66,7 +67,7 @@ def attribute(
 
 
 def _components(
-    model: Model, last: dict[str, Array], stream: Array, direction: Array
+    model: Checkpoint, last: dict[str, Array], stream: Array, direction: Array
 ) -> list[Component]:
     """The stream is a sum of parts. With the final norm's scale held fixed, so is the logit."""
     config, weights = model.config, model.transformer.weights

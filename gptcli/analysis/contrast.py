@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.cpu.products import widened
 from gptcli.errors import UsageError, check_index, note
 from gptcli.model.transformer import final_norm, output_table
@@ -13,7 +13,7 @@ from gptcli.text.words import continuations
 class Target:
     """A name for the token after a text. Which token it is depends on the model's run."""
 
-    def __init__(self, model: Model, text: str, name: str | int) -> None:
+    def __init__(self, model: Checkpoint, text: str, name: str | int) -> None:
         model.require_decoder()
         self._model, self._name = model, name
         if isinstance(name, int):
@@ -44,16 +44,18 @@ class Contrast:
     ids: list[int]
     direction: Array  # [width]: the target's row of the output layer, minus the other's
 
-    def measure(self, model: Model, stream: Array) -> Array:
+    def measure(self, model: Checkpoint, stream: Array) -> Array:
         """[..., width] → [...]. Only the two rows are used, not the whole vocabulary."""
         return final_norm(model.transformer, stream) @ self.direction
 
 
-def targets(model: Model, text: str, target: str | int, versus: str | int | None) -> list[Target]:
+def targets(
+    model: Checkpoint, text: str, target: str | int, versus: str | int | None
+) -> list[Target]:
     return [Target(model, text, name) for name in (target, versus) if name is not None]
 
 
-def contrast(model: Model, named: list[Target], stream: Array) -> Contrast:
+def contrast(model: Checkpoint, named: list[Target], stream: Array) -> Contrast:
     ids = [target.token(stream) for target in named]
     labels = model.tokenizer.labels(ids)
     if len(set(ids)) < len(ids):

@@ -10,6 +10,7 @@ from gptcli.errors import UsageError
 from gptcli.model.cache import cache_bytes
 from gptcli.model.config import Config, head_width
 from gptcli.model.parameters import count_parameters, flops_a_token, part_of, weight_shapes
+from gptcli.result import Result
 
 # layers, heads, width, context: Radford et al. 2019 and Brown et al. 2020
 PUBLISHED = {
@@ -34,7 +35,7 @@ class ContextCost:
 
 
 @dataclass(frozen=True)
-class Cost:
+class Cost(Result):
     name: str
     config: Config
     parameters: int
@@ -78,7 +79,11 @@ def parameters_by_part(config: Config) -> dict[str, int]:
     return dict(parts)
 
 
-def cost(name: str, config: Config, contexts: Sequence[int] = ()) -> Cost:
+def cost(name: str, config: Config, context: int | Sequence[int] = ()) -> Cost:
+    """One length is the model's context. Several are the lengths to list."""
+    contexts = [context] if isinstance(context, int) else list(context)
+    if len(contexts) == 1:
+        config = replace(config, context=contexts.pop())
     usual = [max(int(config.context * 2.0**power), 1) for power in range(-2, 7)]
     rows = []
     for length in sorted(set(contexts or usual)):

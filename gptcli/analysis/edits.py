@@ -9,7 +9,7 @@ import numpy as np
 
 from gptcli.analysis.activations import activations
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.errors import UsageError, check_index
 from gptcli.model.config import Config
 from gptcli.model.taps import Taps, chain
@@ -45,13 +45,13 @@ def parse_sum(expression: str) -> list[tuple[int, str]]:
 
 
 def edited(
-    model: Model,
+    model: Checkpoint,
     ablate: str = "",
     steer: str | None = None,
     steer_layer: int | None = None,
     steer_strength: float = 1.0,
     rope_scale: float | None = None,
-) -> Model:
+) -> Checkpoint:
     """The edits as the command line spells them."""
     if rope_scale is not None:
         model = stretched(model, rope_scale)
@@ -60,7 +60,7 @@ def edited(
     return ablated(model, parse_heads(model.config, ablate)) if ablate else model
 
 
-def ablated(model: Model, heads: Iterable[Head]) -> Model:
+def ablated(model: Checkpoint, heads: Iterable[Head]) -> Checkpoint:
     """Zero the output of each head."""
     masks: dict[str, Array] = {}
     for layer, head in heads:
@@ -69,7 +69,7 @@ def ablated(model: Model, heads: Iterable[Head]) -> Model:
     return _with_taps(model, {name: partial(np.multiply, mask) for name, mask in masks.items()})
 
 
-def steered(model: Model, expression: str, layer: int | None, strength: float) -> Model:
+def steered(model: Checkpoint, expression: str, layer: int | None, strength: float) -> Checkpoint:
     """Add a signed sum of texts' vectors to the stream, at every position, before one layer.
 
     A text's vector is the stream there at its last token. It is read after a start token, because
@@ -89,7 +89,7 @@ def steered(model: Model, expression: str, layer: int | None, strength: float) -
     return _with_taps(model, {name: lambda stream: stream + direction})
 
 
-def stretched(model: Model, factor: float) -> Model:
+def stretched(model: Checkpoint, factor: float) -> Checkpoint:
     """Slow every rotation by `factor`, so that a text that much longer spans the same angles."""
     config = model.config
     if config.positions != "rope":
@@ -103,6 +103,6 @@ def stretched(model: Model, factor: float) -> Model:
     return replace(model, transformer=replace(model.transformer, config=config))
 
 
-def _with_taps(model: Model, edits: Taps) -> Model:
+def _with_taps(model: Checkpoint, edits: Taps) -> Checkpoint:
     transformer = model.transformer
     return replace(model, transformer=replace(transformer, edits=chain(transformer.edits, edits)))

@@ -10,10 +10,11 @@ from gptcli.analysis.embedding_input import TextReader
 from gptcli.analysis.geometry import unit
 from gptcli.analysis.lens import stream_names
 from gptcli.arrays import Array, largest
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.cpu.products import widened
 from gptcli.errors import UsageError, check_index, note
 from gptcli.model.transformer import final_norm
+from gptcli.result import Result
 from gptcli.running.vectors import vector_for_each
 from gptcli.text.lines import excerpt
 from gptcli.text.tokens import is_word
@@ -41,7 +42,17 @@ class Embeddings:
 
 
 @dataclass(frozen=True)
-class Similarities:
+class TokenVectors(Result):
+    """Each token's row of the embedding table: its vector before any context."""
+
+    text: str
+    tokens: list[str]
+    ids: list[int]
+    vectors: Array  # [token, width]
+
+
+@dataclass(frozen=True)
+class Similarities(Result):
     texts: list[str]
     similarity: Array  # [text, text]
     method: str
@@ -56,14 +67,14 @@ class Match:
 
 
 @dataclass(frozen=True)
-class Search:
+class Search(Result):
     query: str
     matches: list[Match]
     searched: int
 
 
 def embed(
-    model: Model,
+    model: Checkpoint,
     groups: Iterable[Sequence[str]],
     layer: int | None = None,
     word: str | None = None,
@@ -90,7 +101,7 @@ def embed(
 
 
 def _vectors(
-    model: Model, texts: list[str], depth: int, reader: TextReader, word: str | None
+    model: Checkpoint, texts: list[str], depth: int, reader: TextReader, word: str | None
 ) -> Array:
     split = model.read_each(texts) if word is not None else []
     rows = [tokens.ids for tokens in split] or reader.rows(texts)
@@ -110,15 +121,14 @@ def _vectors(
     return vector_for_each(model.transformer, rows, pooled, depth)
 
 
-def token_rows(model: Model, text: str) -> tuple[Embeddings, list[int]]:
-    """Each token's row of the embedding table, which is its vector before any context; and ids."""
+def token_vectors(model: Checkpoint, text: str) -> TokenVectors:
     tokens = model.read(in_a_sentence(model.tokenizer, text) if is_word(text) else text)
     rows = widened(model.transformer.weights["embed.weight"][tokens.ids])
-    return Embeddings(tokens.labels, rows, "rows of the embedding table"), tokens.ids
+    return TokenVectors(text, tokens.labels, tokens.ids, rows)
 
 
 def compare(
-    model: Model,
+    model: Checkpoint,
     texts: Sequence[str],
     layer: int | None = None,
     word: str | None = None,

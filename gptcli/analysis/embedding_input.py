@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from gptcli.checkpoint.loading import CHARACTERS_A_TOKEN, Model
+from gptcli.checkpoint.loading import CHARACTERS_A_TOKEN, Checkpoint
 from gptcli.checkpoint.pooling import Pooling, read_pooling
 from gptcli.errors import NEEDS_TEXT, GptError, UsageError, note
 from gptcli.text.lines import described
 from gptcli.text.tokenizer import Tokenizer
-from gptcli.text.tokens import is_word
+from gptcli.text.tokens import Encoded, is_word
 from gptcli.text.words import in_a_sentence, whole_form
 
 
 class TextReader:
     """Texts as a sentence model was tuned to read them. Any other reads a word as views do."""
 
-    def __init__(self, model: Model, truncate: bool) -> None:
+    def __init__(self, model: Checkpoint, truncate: bool) -> None:
         self._model, self._truncate, self._has_noted = model, truncate, False
         self._own = read_pooling(model.folder)
         self.pooling = self._own or Pooling()
@@ -49,6 +49,8 @@ class TextReader:
         return len(self._model.tokenizer.encode(self._as_read("", 0))) - bool(self._ending)
 
     def _as_read(self, text: str, most: int) -> str:
+        if isinstance(text, Encoded):
+            return text
         if not self._own:
             text = text if len(text) <= most else text[:most]  # a slice would forget its line
             return in_a_sentence(self._model.tokenizer, text) if is_word(text) else text

@@ -7,16 +7,17 @@ import numpy as np
 
 from gptcli.analysis.activations import activations
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.ops import matmul
 from gptcli.errors import check_index
 from gptcli.model.attention import attention_mask, attention_pattern
 from gptcli.model.config import Config
 from gptcli.model.taps import NamedTap, no_tap
+from gptcli.result import Result
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Result):
     tokens: list[str]
     ids: list[int]
     layer: int
@@ -40,7 +41,7 @@ def head_activations(config: Config, layer: int) -> list[str]:
 
 
 def explain(
-    model: Model, text: str, word: str | None, position: int | None, layer: int, head: int
+    model: Checkpoint, text: str, word: str | None, position: int | None, layer: int, head: int
 ) -> Explanation:
     config, tokens = model.config, model.read(text)
     check_index("layer", layer, config.layers)

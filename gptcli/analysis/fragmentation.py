@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gptcli.result import Result
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.text.tokens import Tokens
 
@@ -29,7 +30,12 @@ class Cutting:
         return sorted(broken, key=lambda item: -len(item[1]))[:count]
 
 
-def cut(tokenizers: Mapping[str, Tokenizer], text: str) -> list[Cutting]:
+@dataclass(frozen=True)
+class Cuttings(Result):
+    models: list[Cutting]
+
+
+def cut(tokenizers: Mapping[str, Tokenizer], text: str) -> Cuttings:
     cuttings = []
     for name, tokenizer in tokenizers.items():
         tokens = tokenizer.split(text)
@@ -39,4 +45,4 @@ def cut(tokenizers: Mapping[str, Tokenizer], text: str) -> list[Cutting]:
                 name, tokens, [(w.text, [tokens.labels[p] for p in w.positions]) for w in words]
             )
         )
-    return cuttings
+    return Cuttings(cuttings)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gptcli.analysis.activations import require_room, tracking
+from gptcli.analysis.activations import Activations, require_room, tracking
 from gptcli.analysis.contrast import Contrast, contrast, targets
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Model, as_batch
+from gptcli.checkpoint.loading import Checkpoint, as_batch
 from gptcli.engine.autograd import gradients, value_of
 from gptcli.engine.ops import finite
 from gptcli.engine.policy import job
@@ -23,11 +23,11 @@ class LogitGradients:
     contrast: Contrast
     logit: float  # the target's after the last token, less the other's
     activations: dict[str, Array]  # each without its batch axis
-    gradients: dict[str, Array]
+    gradients: Activations
 
 
 def logit_gradients(
-    model: Model,
+    model: Checkpoint,
     text: str,
     target: str | int,
     versus: str | int | None,
@@ -61,5 +61,5 @@ def logit_gradients(
         wanted,
         float(value_of(output)[0, -1] @ seed[0, -1]),
         {name: value_of(tracked[name])[0] for name in names},
-        {name: gradient[0] for name, gradient in zip(names, found, strict=True)},
+        Activations({name: np.array(x[0]) for name, x in zip(names, found, strict=True)}),
     )

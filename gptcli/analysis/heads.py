@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.errors import GptError
 from gptcli.model.probabilities import cross_entropy
 from gptcli.model.taps import Look
 from gptcli.model.transformer import forward, unembed
+from gptcli.result import Result
 
 BEHAVIOURS = ("previous_token", "duplicate_token", "induction", "first_token")
 _LENGTH, _TEXTS, _COMMON = 50, 3, 20_000
@@ -29,14 +30,14 @@ class HeadScore:
 
 
 @dataclass(frozen=True)
-class HeadScores:
+class HeadScores(Result):
     heads: list[HeadScore]
     length: int
     first_loss: float | None  # on the random tokens; None for an encoder
     repeat_loss: float | None  # on their repetition: low only if the model copies
 
 
-def score_heads(model: Model, seed: int = 0) -> HeadScores:
+def score_heads(model: Checkpoint, seed: int = 0) -> HeadScores:
     config, tokenizer = model.config, model.tokenizer
     # Vocabularies list commoner tokens first. The rarest were seldom trained, and behave oddly.
     common = np.arange(min(tokenizer.vocab_size, _COMMON))

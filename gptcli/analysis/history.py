@@ -10,14 +10,21 @@ from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.tensors import open_tensors
 from gptcli.checkpoint.vocabulary import read_tokenizer
 from gptcli.errors import GptError
+from gptcli.result import Result
 from gptcli.training import record
 from gptcli.training.settings import read_settings
 
 
 @dataclass(frozen=True)
-class History:
+class History(Result):
     model: str
     settings: dict[str, Any]
+    metrics: list[record.Metric]
+
+
+@dataclass(frozen=True)
+class Drift(Result):
+    maps: dict[int, WordMap]  # by step
     metrics: list[record.Metric]
 
 
@@ -26,8 +33,9 @@ def history(name: str, folder: Folder) -> History:
     return History(name, read_settings(folder.file(record.SETTINGS)).given(), metrics)
 
 
-def drift(folder: Folder, words: Sequence[str], axes: Sequence[int]) -> dict[int, WordMap]:
+def drift(folder: Folder, words: Sequence[str], axes: Sequence[int]) -> Drift:
     """The words' embeddings at several steps, all on the axes of the last."""
+    metrics = record.read_metrics(folder)
     snapshots = open_tensors(folder.checked(record.HISTORY))
     if not snapshots or not all(step.isdigit() for step in snapshots):
         raise GptError(
@@ -40,7 +48,8 @@ def drift(folder: Folder, words: Sequence[str], axes: Sequence[int]) -> dict[int
         int(s): word_vectors(snapshots[s].array(), spellings) for s in sorted(snapshots, key=int)
     }
     last = vectors[max(vectors)]
-    return {
+    maps = {
         step: project(words, each, last, axes, "rows of the embedding table", pieces)
         for step, each in vectors.items()
     }
+    return Drift(maps, metrics)

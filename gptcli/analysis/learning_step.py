@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.cpu.threads import Team
 from gptcli.errors import UsageError
 from gptcli.limits import require_memory
 from gptcli.model.parameters import count_parameters, part_of
+from gptcli.result import Result
 from gptcli.running.gradients import backward_bytes, loss_and_gradients
 from gptcli.running.scoring import losses
 from gptcli.running.weights import trainable
@@ -41,7 +42,7 @@ class WeightChange:
 
 
 @dataclass(frozen=True)
-class LearningStep:
+class LearningStep(Result):
     loss_before: float
     loss_after: float
     lr: float
@@ -50,7 +51,7 @@ class LearningStep:
     example: WeightChange  # the weight with the largest gradient
 
 
-def learn(model: Model, text: str, lr: float | None = None) -> LearningStep:
+def learn(model: Checkpoint, text: str, lr: float | None = None) -> LearningStep:
     """Plain gradient descent. By default the rate aims to take a fifth off the loss."""
     model.require_decoder()
     if len(tokens := model.read(text)) < 2:

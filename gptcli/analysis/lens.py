@@ -7,10 +7,11 @@ import numpy as np
 from gptcli.analysis.activations import activations
 from gptcli.analysis.contrast import Target
 from gptcli.arrays import Array, largest
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.errors import check_index
 from gptcli.model.config import Config
 from gptcli.model.probabilities import softmax
+from gptcli.result import Result
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class LensLayer:
 
 
 @dataclass(frozen=True)
-class Lens:
+class Lens(Result):
     tokens: list[str]
     position: int
     target: str  # followed through the layers: by default, the model's final answer
@@ -47,7 +48,11 @@ def stream_names(config: Config) -> list[str]:
 
 
 def lens(
-    model: Model, text: str, position: int | None = None, target: str | None = None, top: int = 5
+    model: Checkpoint,
+    text: str,
+    position: int | None = None,
+    target: str | int | None = None,
+    top: int = 5,
 ) -> Lens:
     model.require_decoder()
     tokens = model.read(text)
@@ -63,7 +68,7 @@ def lens(
 
 
 def read_streams(
-    model: Model, labels: list[str], position: int, logits: Array, target: int | None, top: int
+    model: Checkpoint, labels: list[str], position: int, logits: Array, target: int | None, top: int
 ) -> Lens:
     """`logits` is [layer, vocab]: each layer's stream through the final norm and output layer."""
     probabilities = softmax(logits)

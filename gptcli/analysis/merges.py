@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from gptcli.errors import GptError, UsageError
+from gptcli.result import Result
 from gptcli.text.tokenizer import Tokenizer
+from gptcli.text.tokens import Tokens
 
 MOST_CHARACTERS = 10_000
 
@@ -24,6 +26,12 @@ class WordSteps:
     merges: list[Merge]
     tokens: list[str]
     ids: list[int]
+
+
+@dataclass(frozen=True)
+class Merges(Result):
+    tokens: Tokens
+    words: list[WordSteps]
 
 
 def merge_steps(tokenizer: Tokenizer, text: str) -> list[WordSteps]:

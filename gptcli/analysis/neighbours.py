@@ -8,9 +8,10 @@ import numpy as np
 
 from gptcli.analysis.geometry import unit
 from gptcli.arrays import Array, largest
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.cpu.products import widened
 from gptcli.errors import UsageError
+from gptcli.result import Result
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.text.words import known_words, table_ids
 
@@ -26,7 +27,7 @@ class Neighbour:
 
 
 @dataclass(frozen=True)
-class Neighbours:
+class Neighbours(Result):
     query: str
     neighbors: list[Neighbour]
     pieces: dict[str, list[str]]  # the tokens of each input that has several
@@ -47,7 +48,7 @@ def spelled(
 
 
 def nearest(
-    model: Model,
+    model: Checkpoint,
     terms: Sequence[tuple[int, str]],
     top: int = 10,
     among: Iterable[str] | None = None,

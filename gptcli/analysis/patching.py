@@ -8,7 +8,7 @@ import numpy as np
 
 from gptcli.analysis.contrast import contrast, targets
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Model, as_batch
+from gptcli.checkpoint.loading import Checkpoint, as_batch
 from gptcli.engine.cpu.threads import team
 from gptcli.engine.policy import job
 from gptcli.errors import UsageError
@@ -17,13 +17,14 @@ from gptcli.generation.decoder import shared_start
 from gptcli.model.cache import Cache
 from gptcli.model.taps import Taps, capture
 from gptcli.model.transformer import forward
+from gptcli.result import Result
 
 _BATCH_TOKENS = 512
 MOST_TOKENS = 256  # from the first difference on: the work grows with their square
 
 
 @dataclass(frozen=True)
-class Patching:
+class Patching(Result):
     by: Literal["position", "head"]
     clean_tokens: list[str]
     corrupt_tokens: list[str]
@@ -40,11 +41,11 @@ class Patching:
 
 
 def patch(
-    model: Model,
+    model: Checkpoint,
     clean: str,
     corrupt: str,
-    target: str,
-    versus: str | None,
+    target: str | int,
+    versus: str | int | None,
     by: Literal["position", "head"] = "position",
 ) -> Patching:
     """By position: the stream entering a layer at one token. By head: its output at all tokens."""

@@ -11,6 +11,7 @@ from gptcli.errors import GptError, UsageError
 from gptcli.model.config import Rope
 from gptcli.model.positions import rope_frequencies, rope_rotations, rotate, sinusoids
 from gptcli.model.transformer import Transformer
+from gptcli.result import Result
 
 MOST_VALUES = 20_000_000
 _USUAL_CONTEXT = 1024  # of a model that has more
@@ -26,7 +27,7 @@ class Shift:
 
 
 @dataclass(frozen=True)
-class PositionCode:
+class PositionCode(Result):
     kind: str
     encoding: Array  # [position, dimension]; for RoPE, the cos and sin of each pair's angle
     shifts: list[Shift]  # RoPE only

@@ -7,8 +7,9 @@ from itertools import chain
 import numpy as np
 
 from gptcli.arrays import Array, largest
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.generation.sampling import Sampling
+from gptcli.result import Result
 from gptcli.running.vectors import vector_for_each
 from gptcli.text.tokens import Tokens
 
@@ -42,7 +43,7 @@ class NextTokens:
 
 
 @dataclass(frozen=True)
-class Prediction:
+class Prediction(Result):
     tokens: Tokens
     tables: list[NextTokens]  # one for each temperature, with the same candidates
 
@@ -52,7 +53,10 @@ class Prediction:
 
 
 def predict(
-    model: Model, texts: Sequence[str], samplings: Sequence[Sampling] = (UNFILTERED,), top: int = 10
+    model: Checkpoint,
+    texts: Sequence[str],
+    samplings: Sequence[Sampling] = (UNFILTERED,),
+    top: int = 10,
 ) -> Iterator[Prediction]:
     model.require_decoder()
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
@@ -69,7 +73,7 @@ def predict(
 
 
 def next_tokens(
-    model: Model, logits: Array, seen: Sequence[int], sampling: Sampling, top: int
+    model: Checkpoint, logits: Array, seen: Sequence[int], sampling: Sampling, top: int
 ) -> NextTokens:
     """The table for logits that are already known: no forward pass."""
     ranking = replace(UNFILTERED, repeat_penalty=sampling.repeat_penalty)

@@ -1,20 +1,25 @@
 """A model looked at again and again while its text changes, as `gpt explore` does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gptcli.analysis.edits import Head, ablated
 from gptcli.analysis.explanation import head_activations, of_head, pattern_rows
 from gptcli.analysis.lens import Lens, read_streams, stream_names
+from gptcli.analysis.prediction import NextTokens, next_tokens
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Model, as_batch
+from gptcli.checkpoint.loading import Checkpoint, as_batch
 from gptcli.generation.decoder import shared_start
+from gptcli.generation.generate import prompt_of
+from gptcli.generation.sampling import Sampling
 from gptcli.model.cache import Cache
 from gptcli.model.config import Config
 from gptcli.model.taps import capture
 from gptcli.model.transformer import forward
+from gptcli.text.stream import TextStream
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,41 @@ class Snapshot:
 
 
 class Session:
+    """Sampling takes `filters`: a temperature, a top-k and a top-p, by their names."""
+
+    def __init__(self, model: Checkpoint, seed: int | None = None) -> None:
+        self._model, self._random = model, np.random.default_rng(seed)
+        self._readers = [_Reader(model), _Reader(model)]  # with every head, and with some off
+
+    def ids_of(self, text: str) -> list[int]:
+        if text:
+            return self._model.read(text).ids
+        return prompt_of(self._model, "").window.ids if self._model.config.predicts else []
+
+    def continuation(self, prompt: Sequence[int], more: Sequence[int]) -> str:
+        stream = TextStream(self._model.tokenizer, prompt)
+        return stream.add(*more) + stream.finish()
+
+    def look(self, ids: Sequence[int], off: frozenset[Head]) -> tuple[Snapshot, Snapshot]:
+        """With every head, and without those that are `off`."""
+        if off and self._readers[1].off != off:
+            self._readers[1] = _Reader(self._model, off)
+        return self._readers[0].look(ids), self._readers[bool(off)].look(ids)
+
+    def table(self, logits: Array, filters: Mapping[str, Any], rows: int) -> NextTokens:
+        return next_tokens(self._model, logits, (), Sampling(**filters), rows)
+
+    def probabilities(self, logits: Array, filters: Mapping[str, Any]) -> Array:
+        return Sampling(**filters).distribution(logits).over(len(logits))
+
+    def draw(self, logits: Array, filters: Mapping[str, Any]) -> int:
+        return Sampling(**filters).distribution(logits).draw(self._random)
+
+
+class _Reader:
     """Runs only the tokens that differ from those of the last look."""
 
-    def __init__(self, model: Model, off: frozenset[Head] = frozenset()) -> None:
+    def __init__(self, model: Checkpoint, off: frozenset[Head] = frozenset()) -> None:
         self.off, self._model = off, ablated(model, off)
         self._last: Snapshot | None = None
         self._cache: Cache | None = None

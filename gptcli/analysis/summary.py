@@ -9,6 +9,7 @@ from gptcli.checkpoint.tensors import FLOAT_TYPES
 from gptcli.model.cache import cache_bytes
 from gptcli.model.config import Config
 from gptcli.model.parameters import count_parameters, weight_shapes
+from gptcli.result import Result
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Weight:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Summary(Result):
     name: str
     folder: str
     architecture: str

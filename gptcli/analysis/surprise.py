@@ -10,11 +10,12 @@ from itertools import islice
 import numpy as np
 
 from gptcli.arrays import Array, Ids
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.cpu.threads import team
 from gptcli.errors import UsageError
 from gptcli.limits import require_memory
 from gptcli.model.parameters import count_parameters
+from gptcli.result import Result
 from gptcli.running.scoring import losses, windows
 from gptcli.text.lines import described
 from gptcli.text.tokens import Tokens
@@ -31,11 +32,19 @@ class WordScore:
 
 
 @dataclass(frozen=True)
-class Score:
+class ContextUse:
+    tokens: int  # the same ones are scored at each window size
+    windows: list[int]
+    losses: list[float]
+
+
+@dataclass(frozen=True)
+class Score(Result):
     model: str
     tokens: Tokens
     losses: Array  # in nats, for each token after the first
     window: int
+    by_position: ContextUse | None = None
 
     @cached_property
     def loss(self) -> float:
@@ -64,15 +73,8 @@ class Score:
                 yield WordScore(word.text, labels, nats / math.log(2) if first else None)
 
 
-@dataclass(frozen=True)
-class ContextUse:
-    tokens: int  # the same ones are scored at each window size
-    windows: list[int]
-    losses: list[float]
-
-
 def score(
-    model: Model, texts: Sequence[str], window: int | None = None, *, lone: bool = False
+    model: Checkpoint, texts: Sequence[str], window: int | None = None, *, lone: bool = False
 ) -> list[Score]:
     """A text longer than the window is scored in consecutive windows.
 
@@ -103,7 +105,7 @@ def score(
     ]
 
 
-def context_use(model: Model, whole: Score) -> ContextUse:
+def context_use(model: Checkpoint, whole: Score) -> ContextUse:
     """Score the same tokens in windows of 1, 2, 4, ..., so that only the context differs."""
     count = max(min(whole.window, 1024), int(_CONTEXT_TEST_WORK / count_parameters(model.config)))
     ids = np.array(whole.tokens.ids[: count + 1])
@@ -119,7 +121,7 @@ def context_use(model: Model, whole: Score) -> ContextUse:
     return ContextUse(len(ids) - 1, [*sizes, widest], means.tolist())
 
 
-def _losses(model: Model, rows: list[Ids]) -> list[Array]:
+def _losses(model: Checkpoint, rows: list[Ids]) -> list[Array]:
     tokens = sum(map(len, rows))
     transformer = (model.resident() if tokens > 256 and len(rows) > 1 else model).transformer
     with team(at_most=max(min(len(rows), tokens // 2048), 1)) as workers:

@@ -7,11 +7,12 @@ import numpy as np
 
 from gptcli.analysis.explanation import head_activations, of_head, pattern_rows
 from gptcli.arrays import Array, largest
-from gptcli.checkpoint.loading import Model, as_batch
+from gptcli.checkpoint.loading import Checkpoint, as_batch
 from gptcli.errors import check_index
 from gptcli.model.probabilities import softmax
 from gptcli.model.taps import Look, activation_names, shape_of
 from gptcli.model.transformer import final_norm, forward
+from gptcli.result import Result
 
 _SAMPLE = 8
 
@@ -24,7 +25,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Trace:
+class Trace(Result):
     tokens: list[str]
     ids: list[int]
     position: int
@@ -33,7 +34,7 @@ class Trace:
     prediction: list[tuple[str, float]]  # empty for an encoder
 
 
-def trace(model: Model, text: str, layer: int = 0, position: int | None = None) -> Trace:
+def trace(model: Checkpoint, text: str, layer: int = 0, position: int | None = None) -> Trace:
     config, tokens = model.config, model.read(text)
     check_index("layer", layer, config.layers)
     count = len(tokens)

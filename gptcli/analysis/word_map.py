@@ -9,15 +9,16 @@ from gptcli.analysis.embedding import embed
 from gptcli.analysis.geometry import principal_axes, unit
 from gptcli.analysis.neighbours import spelled, word_vectors
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.checkpoint.pooling import read_pooling
 from gptcli.errors import UsageError, check_index
+from gptcli.result import Result
 
 MOST_WORDS = 500
 
 
 @dataclass(frozen=True)
-class WordMap:
+class WordMap(Result):
     words: list[str]
     coordinates: Array  # [word, axis]: the two axes asked for, then a third for depth
     axes: list[int]
@@ -34,7 +35,7 @@ def map_words(words: Sequence[str]) -> list[str]:
 
 
 def word_map(
-    model: Model, words: Sequence[str], axes: Sequence[int] = (0, 1), layer: int | None = None
+    model: Checkpoint, words: Sequence[str], axes: Sequence[int] = (0, 1), layer: int | None = None
 ) -> WordMap:
     """From the embedding table; from the whole model if it is made for that, or with `layer`."""
     words = map_words(words)

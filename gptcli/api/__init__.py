@@ -1,1 +1,4 @@
-"""The Python API: the code behind the commands, returning results instead of drawing them."""
+"""The whole product as typed Python. docs/python.md describes it.
+
+Each call imports what it needs when it is made, so that a command starts at once.
+"""

@@ -27,6 +27,7 @@ Arguments = ParamSpec("Arguments")
 Outcome = TypeVar("Outcome")
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NUMBERS = {int: numbers.Integral, float: numbers.Real}
 _NAMES = {int: "a whole number", float: "a number", str: "a text", bool: "True or False"}
 
 
@@ -44,8 +45,7 @@ def checked(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outco
 
     @cache
     def expected() -> tuple[inspect.Signature, dict[str, Any]]:
-        hints = get_type_hints(function, include_extras=True)
-        hints.pop("return")
+        hints = {name: x for name, x in function.__annotations__.items() if name != "return"}
         for name, hint in list(hints.items()):
             if get_origin(hint) is Unpack:
                 hints |= get_type_hints(get_args(hints.pop(name))[0], include_extras=True)
@@ -64,18 +64,19 @@ def checked(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outco
             raise UsageError(f"{function.__name__}(): {error}.") from None
         for name, value in bound.arguments.items():
             if (kind := signature.parameters[name].kind) is inspect.Parameter.VAR_KEYWORD:
-                value.update({key: _argument(key, x, hints[key]) for key, x in value.items()})
+                value.update({key: argument(key, x, hints[key]) for key, x in value.items()})
             elif kind is inspect.Parameter.VAR_POSITIONAL:
-                bound.arguments[name] = [_argument(name, x, hints[name]) for x in value]
+                bound.arguments[name] = [argument(name, x, hints[name]) for x in value]
             elif name in hints:
-                bound.arguments[name] = _argument(name, value, hints[name])
+                bound.arguments[name] = argument(name, value, hints[name])
         return function(*bound.args, **bound.kwargs)
 
     return call
 
 
-def _argument(name: str, value: Any, hint: Any) -> Any:
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+def argument(name: str, value: Any, hint: Any) -> Any:
+    is_lazy = any(_parts(each)[0] is Iterable for each in (hint, *get_args(hint)))
+    if _is_list_like(value) and not is_lazy:
         value = value.tolist() if hasattr(value, "tolist") else list(value)
     try:
         return _converted(value, hint)
@@ -85,7 +86,7 @@ def _argument(name: str, value: Any, hint: Any) -> Any:
 
 def _converted(value: Any, hint: Any) -> Any:
     """TypeError if the value is not what the hint says."""
-    kind, parts = get_origin(hint) or hint, get_args(hint)
+    kind, parts = _parts(hint)
     if kind in (Union, UnionType):
         for option in parts[:-1]:
             try:
@@ -95,13 +96,16 @@ def _converted(value: Any, hint: Any) -> Any:
         return _converted(value, parts[-1])
     if kind is Annotated and (value := _converted(value, parts[0])) >= parts[1].least:
         return value
-    if kind is Sequence and isinstance(value, Iterable) and not isinstance(value, str | Mapping):
-        return [_converted(item, parts[0]) for item in value]
+    if kind is Sequence and _is_list_like(value):
+        items, takes_strings = list(value), str in (parts[0], *get_args(parts[0]))
+        if takes_strings and all(isinstance(x, str) for x in items):  # many lines, quickly
+            return [x if x.isascii() else _converted(x, str) for x in items]
+        return [_converted(item, parts[0]) for item in items]
+    if kind is Mapping and isinstance(value, Mapping):
+        return {_converted(key, parts[0]): _converted(x, parts[1]) for key, x in value.items()}
     if kind is Literal and value in parts:
         return value
-    if kind in (int, float) and isinstance(
-        value, numbers.Integral if kind is int else numbers.Real
-    ):
+    if kind in _NUMBERS and isinstance(value, _NUMBERS[kind]):
         return kind(value)
     if kind is bool and value in (True, False):
         return bool(value)
@@ -112,8 +116,18 @@ def _converted(value: Any, hint: Any) -> Any:
     raise TypeError
 
 
+def _is_list_like(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+
+def _parts(hint: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(hint) or hint, get_args(hint)
+
+
 def _described(hint: Any) -> str:
-    kind, parts = get_origin(hint) or hint, get_args(hint)
+    kind, parts = _parts(hint)
+    if parts[:2] == (str, Sequence[Index]):
+        return "a text, token ids or a chat history"
     if kind in (Union, UnionType):
         return " or ".join(dict.fromkeys(map(_described, parts)))
     if kind is Annotated:

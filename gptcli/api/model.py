@@ -1,189 +1,92 @@
-"""A loaded model, and all that can be asked of it."""
+"""Opening a model."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import Any, Literal, TypedDict, Unpack
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-
-from gptcli.analysis.activations import activations
-from gptcli.analysis.attention import attention
-from gptcli.analysis.edits import edited
-from gptcli.analysis.embedding import embed
-from gptcli.analysis.lens import lens
-from gptcli.analysis.prediction import UNFILTERED, predict
-from gptcli.analysis.surprise import score
 from gptcli.api.arguments import Count, Index, checked
-from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Model, load_model
-from gptcli.checkpoint.locate import default_model
-from gptcli.errors import NEEDS_TEXT, UsageError
-from gptcli.generation import generate as generation
-from gptcli.generation.conversation import Conversation
-from gptcli.generation.decoder import for_decoding
-from gptcli.generation.generate import Prompt, Sample, Settings
-from gptcli.generation.sampling import Sampling
-from gptcli.model.taps import matching_names
-from gptcli.text.stream import decode_numbers
+from gptcli.api.inside import Inside
+from gptcli.api.vectors import Vectors
+from gptcli.api.vocabulary import Name, model_name
+from gptcli.api.writing import Writing
+from gptcli.checkpoint.loading import load_model
+from gptcli.errors import UsageError
 
-Texts = str | Sequence[str]
-
-
-class Filters(TypedDict, total=False):
-    temperature: float
-    top_k: Index
-    top_p: float
-    min_p: float
-    repeat_penalty: float
-
-
-class Writing(Filters, total=False):
-    max_tokens: Count
-    stop: Texts
-    ignore_eos: bool
-    probs: Index
-    seed: Index | None
-    chat: bool
-    system: str | None
+if TYPE_CHECKING:
+    from gptcli.analysis.cost import Cost
+    from gptcli.analysis.positions import PositionCode
+    from gptcli.analysis.session import Session
+    from gptcli.analysis.summary import Summary
 
 
 @checked
 def load(
-    model: str | os.PathLike[str] | None = None,
+    model: Name = None,
     *,
     quantize: Literal["int8"] | None = None,
     bos: bool = False,
     allow_special: bool = False,
-    ablate: Texts | None = None,
+    ablate: str | Sequence[str] | None = None,
     steer: str | None = None,
     steer_layer: Index | None = None,
-    steer_strength: float = 1.0,
+    steer_strength: float | None = None,
     rope_scale: float | None = None,
 ) -> "GPT":
     """Open whatever `-m` takes."""
-    loaded = load_model(default_model() if model is None else os.fspath(model))
+    if steer is None and (steer_layer, steer_strength) != (None, None):
+        raise UsageError("--steer-layer and --steer-strength need --steer.")
+    loaded = load_model(model_name(model))
     loaded.tokenizer.bos, loaded.tokenizer.allow_special = bos, allow_special
-    heads = ",".join(_listed(ablate or []))
-    loaded = edited(loaded, heads, steer, steer_layer, steer_strength, rope_scale)
-    return GPT(for_decoding(loaded, int8=True) if quantize else loaded.resident())
+    if ablate or steer is not None or rope_scale is not None:
+        from gptcli.analysis.edits import edited
+
+        heads = ablate if isinstance(ablate, str) else ",".join(ablate or [])
+        strength = 1.0 if steer_strength is None else steer_strength
+        loaded = edited(loaded, heads, steer, steer_layer, strength, rope_scale)
+    return GPT(loaded.packed(int8=True) if quantize else loaded)
 
 
-class GPT:
-    """A list of texts gives a list of results."""
+class GPT(Writing, Vectors, Inside):
+    """Wherever a call takes a text, it takes token ids or a chat history too.
 
-    def __init__(self, model: Model) -> None:
-        self._model, self.config = model, model.config
+    A list of those gives a list of results.
+    """
 
-    @checked
-    def tokenize(self, text: Texts) -> Any:
-        return _as_given(text, self._model.tokenizer.split_many(_listed(text)))
+    def summary(self) -> "Summary":
+        from gptcli.analysis.summary import summarize
 
-    @checked
-    def decode(self, ids: Sequence[Index]) -> str:
-        return "".join(decode_numbers(self._model.tokenizer, [" ".join(map(str, ids))]))
-
-    @checked
-    def generate(self, prompt: Texts = "", **options: Unpack[Writing]) -> Any:
-        return _as_given(prompt, self.generate_many(prompt, **options))
+        return summarize(self.name, self._checkpoint.folder)
 
     @checked
-    def generate_many(
-        self, prompts: Texts, *, samples: Count = 1, **options: Unpack[Writing]
-    ) -> list[Sample]:
-        listed = _listed(prompts)
-        model = self._batched if len(listed) * samples > 1 else self._single
-        return list(generation.generate(model, *self._request(listed, **options), samples))
+    def positions(self, *, context: Count | None = None) -> "PositionCode":
+        from gptcli.analysis.positions import model_positions
+
+        return model_positions(self._checkpoint.transformer, context)
 
     @checked
-    def stream(self, prompt: str = "", **options: Unpack[Writing]) -> Iterator[str]:
-        (prepared,), settings = self._request([prompt], **options)
-        events = generation.stream(self._single, prepared, settings)
-        return (event.text for event in events if not isinstance(event, Sample) and event.text)
+    def cost(self, *, context: Count | Sequence[Count] = ()) -> "Cost":
+        from gptcli.analysis.cost import cost
+
+        return cost(self.name, self.config, context)
 
     @checked
-    def next(self, text: Texts, *, top: Count = 10, **filters: Unpack[Filters]) -> Any:
-        sampling = replace(UNFILTERED, **filters)
-        return _as_given(text, list(predict(self._model, _listed(text), [sampling], top)))
+    def session(self, *, seed: Index | None = None) -> "Session":
+        """For looking again and again while a text changes, as `gpt explore` does."""
+        from gptcli.analysis.session import Session
+
+        return Session(self._ready(2), seed)
 
     @checked
-    def score(self, text: Texts) -> Any:
-        return _as_given(text, score(self._model, _listed(text)))
+    def export(self, output: str | os.PathLike[str]) -> None:
+        """As GGUF, for llama.cpp and Ollama."""
+        from gptcli.checkpoint.gguf import export_gguf
+        from gptcli.files import replacing
 
-    @checked
-    def attend(
-        self,
-        text: Texts,
-        *,
-        layers: Sequence[Index] = (),
-        heads: Sequence[Index] = (),
-        words: bool = False,
-    ) -> Any:
-        found = [attention(self._model, one, layers, heads, words=words) for one in _listed(text)]
-        return _as_given(text, found)
-
-    @checked
-    def embed(
-        self,
-        texts: Texts,
-        *,
-        layer: Index | None = None,
-        word: str | None = None,
-        truncate: bool = False,
-    ) -> Array:
-        """[width] for one text, and [texts, width] for a list."""
-        if not len(texts):
-            raise UsageError(NEEDS_TEXT)
-        found = embed(self._model, [_listed(texts)], layer, word, truncate=truncate)
-        vectors = np.concatenate([each.vectors for each in found])
-        return vectors.reshape(-1) if isinstance(texts, str) else vectors
-
-    @checked
-    def lens(self, text: Texts, *, top: Count = 5) -> Any:
-        return _as_given(text, [lens(self._model, one, top=top) for one in _listed(text)])
-
-    @checked
-    def activations(self, text: Texts, *globs: str) -> Any:
-        names, rows = (
-            matching_names(self.config, globs or ["*"]),
-            self._model.read_many(_listed(text)),
-        )
-        return _as_given(text, [activations(self._model, ids, names) for ids in rows])
-
-    @cached_property
-    def _single(self) -> Model:
-        return for_decoding(self._model)
-
-    @cached_property
-    def _batched(self) -> Model:
-        return for_decoding(self._model, batch=2)
-
-    def _request(
-        self,
-        prompts: Sequence[str],
-        *,
-        max_tokens: int = 200,
-        stop: str | Sequence[str] = (),
-        ignore_eos: bool = False,
-        probs: int = 0,
-        seed: int | None = None,
-        chat: bool = False,
-        system: str | None = None,
-        **sampling: Any,
-    ) -> tuple[list[Prompt], Settings]:
-        stops = [stop] if isinstance(stop, str) else stop
-        settings = Settings(max_tokens, Sampling(**sampling), stops, ignore_eos, probs, seed)
-        if chat or system is not None:
-            return [
-                Conversation(self._model, settings, system).prompt(text) for text in prompts
-            ], settings
-        return [generation.prompt_of(self._model, text) for text in prompts], settings
-
-
-def _listed(texts: Texts) -> Sequence[str]:
-    return [texts] if isinstance(texts, str) else texts
-
-
-def _as_given(texts: Texts, results: list[Any]) -> Any:
-    return results[0] if isinstance(texts, str) else results
+        if Path(output).suffix.lower() != ".gguf":
+            raise UsageError("The name after -o must end in .gguf.")
+        stored = load_model(str(self._checkpoint.folder.path.absolute()), thorough=True)
+        if self._checkpoint.transformer.edits or stored.config.rope != self.config.rope:
+            raise UsageError("A model is exported as it is stored, so open it without edits.")
+        with replacing(Path(output)) as scratch:
+            export_gguf(stored, Path(self.name).name, scratch)

@@ -1,44 +1,105 @@
-"""Training from Python."""
+"""The call behind `gpt train`."""
 
 import os
 import signal
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
-from gptcli.errors import note
+from gptcli.errors import Stopped
 
 if TYPE_CHECKING:
-    from gptcli.training.record import Report
+    from gptcli.training.events import Planned, Progress, Trained
+
+Place = str | os.PathLike[str]
+
+
+class Flags(TypedDict, total=False):
+    """The flags of `gpt train`. training/settings.py checks them, as it checks a YAML file's."""
+
+    time: float | str | None
+    steps: int | None
+    val: Place | None
+    field: str | None
+    raw: bool | None
+    allow_special: bool | None
+    lines: bool | None
+    encoding: str | None
+    from_: Place | None
+    tokenizer: str | None
+    vocab_size: int | None
+    preset: Literal["default", "gpt2", "microgpt"] | None
+    positions: Literal["rope", "learned", "sinusoidal", "none"] | None
+    layers: int | None
+    heads: int | None
+    width: int | None
+    context: int | None
+    batch: int | None
+    optimizer: Literal["muon", "adamw"] | None
+    lr: float | None
+    weight_decay: float | None
+    dropout: float | None
+    seed: int | None
+    checkpoint_every: float | str | None
 
 
 def train(
-    corpus: str | os.PathLike[str] | Sequence[str],
-    output: str | os.PathLike[str] | None = None,
+    corpus: Place | Sequence[Place] | None = None,
+    output: Place | None = None,
     *,
+    config: Place | None = None,
     overwrite: bool = False,
     resume: bool = False,
-    **settings: Any,
-) -> "Report":
-    """Train as `gpt train` does. `settings` are those of a YAML file; `from_` stands for `from`."""
-    from gptcli.training import run
-    from gptcli.training.interruption import interruptible
-    from gptcli.training.preparation import Prepared
-    from gptcli.training.settings import parse_settings
+    planned: "Callable[[Planned], object] | None" = None,
+    progress: "Callable[[Progress], object] | None" = None,
+    fallback_corpus: Place | None = None,
+    **settings: Unpack[Flags],
+) -> "Trained":
+    """`planned` is called before the first step, and `progress` after each.
 
-    named = {name.rstrip("_"): value for name, value in settings.items()}
-    parsed, folder = parse_settings(named | {"corpus": corpus}), Path(output) if output else None
+    Ctrl-C saves the run, and then raises `Stopped`. So does an error in `progress`, as itself.
+    `fallback_corpus` is for when neither `corpus` nor the `config` file names one.
+    """
+    started = time.monotonic()
+    from gptcli.training.interruption import interruptible
+
     with interruptible() as interruption:
-        events = run.train(
-            parsed, folder, resume=resume, overwrite=overwrite, stop=interruption.stop
+        from gptcli.training import events, run
+        from gptcli.training.settings import combine
+
+        given = {name.rstrip("_"): value for name, value in settings.items()}
+        file, folder = (Path(place) if place else None for place in (config, output))
+        parsed = combine(file, given | {"corpus": corpus})
+        if fallback_corpus and not parsed.corpus and not resume:
+            parsed = combine(file, given | {"corpus": fallback_corpus})
+        failure: Exception | None = None
+        happenings = run.train(
+            parsed,
+            folder,
+            resume=resume,
+            overwrite=overwrite,
+            stop=interruption.stop,
+            started=started,
         )
-        with closing(events):
-            for event in events:
-                interruption.has_begun |= isinstance(event, Prepared)
-    if isinstance(event, run.Finished):
-        return event.report
-    assert isinstance(event, run.Stopped)
-    note(f"Stopped at step {event.step:,}, and saved in {event.folder}. Continue with --resume.")
-    signal.raise_signal(interruption.number)  # now it does what it would have done
-    raise KeyboardInterrupt
+        with closing(happenings):
+            for event in happenings:
+                try:
+                    if isinstance(event, events.Planned):
+                        interruption.has_begun = True
+                        if planned:
+                            planned(event)
+                    elif isinstance(event, events.Progress) and progress and not failure:
+                        progress(event)
+                except Exception as error:
+                    failure = error
+                    interruption.stop.set()
+    if failure:
+        raise failure
+    if isinstance(event, events.Trained):
+        return event
+    assert isinstance(event, events.Saved)
+    if signal.getsignal(interruption.number) is signal.SIG_DFL:
+        signal.raise_signal(interruption.number)  # now it does what it would have done
+    raise Stopped(event.folder, event.step, event.read_stdin)

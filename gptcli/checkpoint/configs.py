@@ -49,7 +49,7 @@ def _read_ours(settings: Mapping[str, Any]) -> Config:
 
 def _read_theirs(family: Family, settings: Mapping[str, Any]) -> Config:
     renamed = {key: settings[other] for other, key in family.synonyms.items() if other in settings}
-    settings = {**settings, **renamed}
+    settings = {**family.defaults, **settings, **renamed}
     values = {name: settings.get(key, default) for name, (key, default) in family.keys.items()}
     values |= family.features
 
@@ -59,7 +59,7 @@ def _read_theirs(family: Family, settings: Mapping[str, Any]) -> Config:
     for key, value in {**family.only, "is_causal": values.get("causal", True)}.items():
         if settings.get(key) not in (None, value):
             _refuse(key, settings[key])
-    _refuse_sliding_window(family, settings, values["layers"], values["context"])
+    _refuse_sliding_window(settings, values["layers"], values["context"])
     if values["activation"] not in ACTIVATION_NAMES:
         _refuse(family.keys["activation"][0], values["activation"])
 
@@ -72,18 +72,15 @@ def _read_theirs(family: Family, settings: Mapping[str, Any]) -> Config:
     return Config(**values)
 
 
-def _refuse_sliding_window(
-    family: Family, settings: Mapping[str, Any], layers: int, context: int
-) -> None:
-    qwen = family.model_type.startswith("qwen")
-    window = settings.get("sliding_window", 4096 if qwen else None)
+def _refuse_sliding_window(settings: Mapping[str, Any], layers: int, context: int) -> None:
+    window = settings.get("sliding_window")
     if kinds := settings.get("layer_types"):
         if set(kinds) - {"full_attention", "sliding_attention"}:
             _refuse("layer_types", kinds)
         slides = "sliding_attention" in kinds
     else:
-        slides = not qwen or settings.get("max_window_layers", 28) < layers
-    if slides and window and window < context and settings.get("use_sliding_window", not qwen):
+        slides = settings.get("max_window_layers", 0) < layers
+    if slides and window and window < context and settings.get("use_sliding_window", True):
         _refuse("sliding_window", window)
 
 
@@ -116,8 +113,8 @@ def _write(family: Family, config: Config) -> dict[str, Any]:
     }
     settings |= {key: getattr(config, name) for name, (key, _) in family.keys.items()}
     settings["max_position_embeddings"] = config.context
-    spelling = next(key for key, ours in ACTIVATION_NAMES.items() if ours == config.activation)
-    settings[family.keys["activation"][0]] = spelling
+    spellings = (key for key, ours in ACTIVATION_NAMES.items() if ours == config.activation)
+    settings[family.keys["activation"][0]] = next(spellings, None)
     if config.positions == "rope":
         # The older keys, which every version of transformers and llama.cpp reads.
         rope, (theta_key, fraction_key, _) = config.rope, family.rope_keys

@@ -18,6 +18,7 @@ class Family:
     unused: str = r"rotary_emb\.inv_freq"  # tensors that play no part in what we compute
     only: Mapping[str, Any] = field(default_factory=dict)  # keys of which we run just one value
     synonyms: Mapping[str, str] = field(default_factory=dict)  # other spellings of their keys
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of keys that are not in `keys`
     rope_keys: tuple[str, str, float] = ("rope_theta", "partial_rotary_factor", 1.0)
     partial_rope: bool = False
     transposed: bool = False  # the blocks' matrices are stored [in, out]
@@ -95,6 +96,7 @@ QWEN2 = replace(
     | _LLAMA_KEYS
     | {"kv_heads": ("num_key_value_heads", 32)},
     features={"gated": True, "qkv_bias": True},
+    defaults={"use_sliding_window": False, "sliding_window": 4096, "max_window_layers": 28},
 )
 
 QWEN3 = replace(

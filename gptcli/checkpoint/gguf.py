@@ -13,14 +13,14 @@ import numpy as np
 from gptcli.arrays import Array
 from gptcli.checkpoint.configs import write_config
 from gptcli.checkpoint.families import LLAMA
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.checkpoint.weights import their_tensors
 from gptcli.errors import GptError
 from gptcli.model.config import Rope
 from gptcli.text.word_rules import word_rule
 
 
-def export_gguf(model: Model, path: Path) -> None:
+def export_gguf(model: Checkpoint, name: str, path: Path) -> None:
     """Weights keep their stored precision."""
     config = model.config
     plain = replace(
@@ -33,11 +33,11 @@ def export_gguf(model: Model, path: Path) -> None:
     )
     if write_config(config)[0] is not LLAMA or config != plain:
         raise GptError(
-            f"{model.name} cannot be exported: GGUF export covers the default architecture "
+            f"{name} cannot be exported: GGUF export covers the default architecture "
             "(Llama's, with rotary positions, no biases and no RoPE scaling)."
         )
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_name(Path(model.name).name)
+    writer.add_name(name)
     writer.add_vocab_size(config.vocab_size)
     writer.add_context_length(config.context)
     writer.add_block_count(config.layers)
@@ -51,11 +51,13 @@ def export_gguf(model: Model, path: Path) -> None:
     writer.add_rope_freq_base(config.rope.theta)
     writer.add_layer_norm_rms_eps(config.norm_eps)
     _add_vocabulary(writer, model)
-    for name, tensor in _tensors(model):
+    for label, tensor in _tensors(model):
         if tensor.dtype.name == "bfloat16":
-            writer.add_tensor(name, tensor.view(np.uint8), raw_dtype=gguf.GGMLQuantizationType.BF16)
+            writer.add_tensor(
+                label, tensor.view(np.uint8), raw_dtype=gguf.GGMLQuantizationType.BF16
+            )
         else:
-            writer.add_tensor(name, tensor)
+            writer.add_tensor(label, tensor)
     try:
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -64,7 +66,7 @@ def export_gguf(model: Model, path: Path) -> None:
         writer.close()
 
 
-def _tensors(model: Model) -> Iterator[tuple[str, Array]]:
+def _tensors(model: Checkpoint) -> Iterator[tuple[str, Array]]:
     # llama.cpp keeps each rotary pair side by side, as we do, so the rows stay in our order.
     unpermuted = replace(model.config, positions="none")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.layers)
@@ -72,7 +74,7 @@ def _tensors(model: Model) -> Iterator[tuple[str, Array]]:
         yield str(names.get_name(name, try_suffixes=(".weight",))), np.ascontiguousarray(tensor)
 
 
-def _add_vocabulary(writer: gguf.GGUFWriter, model: Model) -> None:
+def _add_vocabulary(writer: gguf.GGUFWriter, model: Checkpoint) -> None:
     tokenizer = model.tokenizer
     if not (rule := word_rule(tokenizer)):
         raise GptError(

@@ -13,23 +13,25 @@ from gptcli.checkpoint.locate import locate
 from gptcli.checkpoint.tensors import open_checkpoint
 from gptcli.checkpoint.vocabulary import read_tokenizer
 from gptcli.checkpoint.weights import StoredWeights
+from gptcli.engine.policy import packing_pays
 from gptcli.errors import NEEDS_TEXT, GptError, UsageError
 from gptcli.limits import keep_freed_memory
 from gptcli.model.config import Config
+from gptcli.model.parameters import count_parameters
 from gptcli.model.transformer import Transformer, unembed
 from gptcli.running.independence import require_tokens_apart
-from gptcli.running.weights import resident
+from gptcli.running.weights import packed, resident
 from gptcli.text.lines import described
 from gptcli.text.tokenizer import Tokenizer
-from gptcli.text.tokens import Tokens
+from gptcli.text.tokens import Encoded, Tokens
 
-Encoded = TypeVar("Encoded", Tokens, list[int])
+Row = TypeVar("Row", Tokens, list[int])
 
 CHARACTERS_A_TOKEN = 100  # a text longer than this times the context is refused unread
 
 
 @dataclass(frozen=True)
-class Model:
+class Checkpoint:
     """A transformer with the tokenizer that feeds it."""
 
     name: str
@@ -42,8 +44,17 @@ class Model:
     def config(self) -> Config:
         return self.transformer.config
 
-    def resident(self) -> "Model":
-        return replace(self, transformer=resident(self.transformer))
+    def resident(self) -> "Checkpoint":
+        ready = resident(self.transformer)
+        return self if ready is self.transformer else replace(self, transformer=ready)
+
+    def packed(self, *, int8: bool = False) -> "Checkpoint":
+        self.require_decoder()
+        return replace(self, transformer=packed(self.transformer, int8=int8))
+
+    def packing_pays(self, batch: int) -> bool:
+        bytes_each = self.transformer.weights["embed.weight"].itemsize
+        return packing_pays(count_parameters(self.config), bytes_each, batch)
 
     def read(self, text: str) -> Tokens:
         """The tokens of a text that the model is to see all at once."""
@@ -57,14 +68,14 @@ class Model:
         return self._fitting(texts, self.tokenizer.encode_many)
 
     def _fitting(
-        self, texts: Sequence[str], encode: Callable[[Sequence[str]], list[Encoded]]
-    ) -> list[Encoded]:
+        self, texts: Sequence[str], encode: Callable[[Sequence[str]], list[Row]]
+    ) -> list[Row]:
         for text in texts:
             if len(text) > CHARACTERS_A_TOKEN * self.config.context:
                 raise self._too_long(text, f"{len(text):,} characters")
         rows = encode(texts)
         for text, ids in zip(texts, rows, strict=True):
-            if not (text and ids):
+            if not (ids and (text or isinstance(text, Encoded))):
                 raise UsageError(NEEDS_TEXT)
             self.check_fits(text, len(ids))
         return rows
@@ -97,7 +108,7 @@ class Model:
         )
 
 
-def load_model(name: str, *, thorough: bool = False) -> Model:
+def load_model(name: str, *, thorough: bool = False) -> Checkpoint:
     """`thorough` is for a model that will be saved again, and so is read whole anyway."""
     keep_freed_memory()
     folder = locate(name)
@@ -117,7 +128,7 @@ def load_model(name: str, *, thorough: bool = False) -> Model:
         t for t in _flatten([*ends, tokenizer.named_id("eos_token")]) if type(t) is int
     )
     require_tokens_apart(transformer.config)
-    return Model(name, folder, tokenizer, transformer, end_ids)
+    return Checkpoint(name, folder, tokenizer, transformer, end_ids)
 
 
 def open_transformer(folder: Folder, thorough: bool = False) -> Transformer:
@@ -132,9 +143,9 @@ def open_weights(folder: Folder, thorough: bool = False) -> StoredWeights:
         family, config = read_config(folder.json("config.json"))
         return StoredWeights(family, config, open_checkpoint(folder), thorough)
     except GptError as error:
-        if str(folder.path) in str(error):
+        if str(folder.path) in error.message:
             raise
-        raise GptError(f"{folder.path}: {error}") from None
+        raise GptError(f"{folder.path}: {error.message}") from None
 
 
 def as_batch(ids: Iterable[int]) -> Ids:

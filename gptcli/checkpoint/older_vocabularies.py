@@ -8,10 +8,10 @@ from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 
 from gptcli.checkpoint.folder import Folder
 
-Settings = Mapping[str, Any]
+Options = Mapping[str, Any]
 
 
-def from_merges(folder: Folder, settings: Settings) -> tokenizers.Tokenizer:
+def from_merges(folder: Folder, settings: Options) -> tokenizers.Tokenizer:
     """vocab.json and merges.txt: GPT-2's byte-level BPE."""
     _require_class(settings, "GPT2", "GPTNeoX")
     files = (str(folder.checked(name)) for name in ("vocab.json", "merges.txt"))
@@ -21,7 +21,7 @@ def from_merges(folder: Folder, settings: Settings) -> tokenizers.Tokenizer:
     return _with_specials(backend, "<|endoftext|>")
 
 
-def from_word_pieces(folder: Folder, settings: Settings) -> tokenizers.Tokenizer:
+def from_word_pieces(folder: Folder, settings: Options) -> tokenizers.Tokenizer:
     """vocab.txt: BERT's WordPiece."""
     _require_class(settings, "Bert", "DistilBert", "Electra")
     unknown, first, last, *others = (
@@ -42,7 +42,7 @@ def from_word_pieces(folder: Folder, settings: Settings) -> tokenizers.Tokenizer
     return _with_specials(backend, unknown, first, last, *others)
 
 
-def from_sentencepiece(folder: Folder, settings: Settings) -> tokenizers.Tokenizer:
+def from_sentencepiece(folder: Folder, settings: Options) -> tokenizers.Tokenizer:
     """tokenizer.model: SentencePiece's BPE, as Llama uses it."""
     from sentencepiece import sentencepiece_model_pb2 as schema
 
@@ -90,7 +90,7 @@ def spelling(token: object) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def _require_class(settings: Settings, *known: str) -> None:
+def _require_class(settings: Options, *known: str) -> None:
     kind = settings.get("tokenizer_class") or f"{known[0]}Tokenizer"
     if kind.removesuffix("Fast").removesuffix("Tokenizer") not in known:
         raise ValueError(f"a {kind} needs its tokenizer.json")

@@ -18,7 +18,7 @@ _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
 _OTHER_SPECIALS = ("additional_special_tokens", "extra_special_tokens")
 
 
-def _from_json(folder: Folder, settings: older.Settings) -> tokenizers.Tokenizer:
+def _from_json(folder: Folder, settings: older.Options) -> tokenizers.Tokenizer:
     return tokenizers.Tokenizer.from_file(str(folder.checked("tokenizer.json")))
 
 

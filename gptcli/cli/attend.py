@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -44,46 +44,34 @@ def attend_command(
       gpt attend "il gatto mangia il topo" --all
       gpt attend "sono andato a pesca" --explain pesca --head 1.0
     """
-    from gptcli.analysis.attention import attention
-    from gptcli.analysis.edits import parse_heads
-    from gptcli.analysis.explanation import explain as work_through
-    from gptcli.views.attention import THUMBNAIL, AttentionView
-    from gptcli.views.explanation import ExplanationView
-
-    model = running.load(resident=source.lines)
-    layers, heads = list(layer or []), []
-    for name in head or []:
-        if name.isascii() and name.isdigit():
-            heads.append(int(name))
-            continue
-        (own_layer, own_head), *others = parse_heads(model.config, name)
-        if others or len(head or []) > 1 or {*layers} - {own_layer}:
-            raise UsageError(
-                "--head LAYER.HEAD names one head. For more, repeat --layer N and --head N."
-            )
-        layers, heads = [own_layer], [own_head]
-
+    model, layers, heads = running.load(), layer or [], head or []
     if explain is not None or position is not None:
+        from gptcli.views.explanation import ExplanationView
+
         if each or words or no_sink or len(layers) > 1 or len(heads) > 1:
             raise UsageError(
                 "--explain shows one head as it is: drop --all, --words and --no-sink."
             )
-        chosen = [*layers, 0][0], [*heads, 0][0]
-        rows = (work_through(model, one, explain, position, *chosen) for one in source.texts(text))
+        where: dict[str, Any] = {
+            "position": position,
+            "layer": [*layers, None][0],
+            "head": [*heads, None][0],
+        }
+        rows = (model.explain(one, explain, **where) for one in source.texts(text))
         out.show(map(ExplanationView, rows), many=source.lines)
         return
 
+    from gptcli.views.attention import THUMBNAIL, AttentionView
+
     drawn = out.format == ".svg" or (not out.format and terminal.is_rich())
-    every_head = each or out.format not in ("", ".csv", ".svg")
     results = (
-        attention(
-            model,
+        model.attend(
             one,
-            layers,
-            heads,
+            layers=layers,
+            heads=heads,
             words=words,
             no_sink=no_sink,
-            each_head=every_head,
+            each_head=each or out.format not in ("", ".csv", ".svg"),
             shrink_to=THUMBNAIL if drawn else None,
         )
         for one in source.texts(text)

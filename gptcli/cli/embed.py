@@ -1,7 +1,8 @@
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,7 +13,6 @@ from gptcli.cli.source import Source
 from gptcli.errors import UsageError
 
 if TYPE_CHECKING:
-    from gptcli.analysis.embedding import Embeddings
     from gptcli.views.view import View
 
 Axes = Annotated[
@@ -80,30 +80,14 @@ def embed_command(
       gpt embed "sono andato a pesca" "ho mangiato una pesca" --word pesca
       gpt embed --map re regina uomo donna gatto cane felino pizza pasta
     """
-    from gptcli.analysis import embedding
-    from gptcli.analysis.edits import parse_sum
-    from gptcli.analysis.neighbours import nearest
-    from gptcli.analysis.word_map import word_map
+    from gptcli.text.lines import blocks
     from gptcli.text.reading import read_argument, read_file
-    from gptcli.text.tokens import distinct_words
     from gptcli.views import embedding as views
     from gptcli.views.word_map import WordMapView
 
     given = [read_argument(text) for text in texts or []]
     by_table = near is not None or analogy is not None
-    if (
-        sum(
-            [
-                tokens,
-                near is not None,
-                analogy is not None,
-                as_map,
-                search is not None,
-                word is not None,
-            ]
-        )
-        > 1
-    ):
+    if tokens + as_map + sum(x is not None for x in (near, analogy, search, word)) > 1:
         raise UsageError("Choose one of --word, --tokens, --near, --analogy, --map and --search.")
     if among and not by_table:
         raise UsageError("--among goes with --near or --analogy.")
@@ -119,42 +103,29 @@ def embed_command(
         )
     model, joined = running.load(), "\n".join(given) if given else None
 
+    options: dict[str, Any] = {"layer": layer, "truncate": truncate}
+
     def results() -> "Iterator[View]":
         if by_table:
-            terms = (
-                [(1, read_argument(near))]
-                if near is not None
-                else parse_sum(read_argument(analogy or ""))
-            )
-            words = distinct_words(read_file(among, source.encoding)) if among else None
-            yield views.NeighboursView(nearest(model, terms, top, words))
+            ask, query = (model.analogy, analogy) if near is None else (model.near, near)
+            words = blocks(read_file(among, source.encoding)) if among else None
+            yield views.NeighboursView(ask(read_argument(query or ""), top=top, among=words))
         elif as_map:
             listed = given or [line.strip() for group in source.line_groups(None) for line in group]
-            yield WordMapView(
-                word_map(
-                    model,
-                    listed[0].split() if len(listed) == 1 else listed,
-                    parse_axes(axes),
-                    layer,
-                )
-            )
+            mapped = listed[0] if len(listed) == 1 else listed
+            yield WordMapView(model.map(mapped, axes=parse_axes(axes), layer=layer))
         elif search is not None:
-            (query,) = embedding.embed(model, [[read_argument(search)]], layer, truncate=truncate)
-            lines = embedding.embed(model, source.line_groups(joined), layer, truncate=truncate)
-            yield views.SearchView(embedding.search(query, _counted(lines, source, True), top))
+            lines = chain.from_iterable(_counted(source.line_groups(joined), source))
+            yield views.SearchView(model.search(read_argument(search), lines, top=top, **options))
         elif tokens:
             for text in given if len(given) > 1 else source.texts(joined):
-                rows, ids = embedding.token_rows(model, text)
-                yield views.TokenVectorsView(rows, text, ids)
+                yield views.TokenVectorsView(model.token_vectors(text))
         elif len(given) > 1 and not source.lines:
-            yield views.SimilaritiesView(
-                embedding.compare(model, given, layer, word, truncate=truncate)
-            )
+            yield views.SimilaritiesView(model.compare(given, word=word, **options))
         else:
-            found = embedding.embed(model, source.groups(joined), layer, word, truncate=truncate)
-            for each in _counted(
-                found, source, source.lines and bool(out.output or not sys.stdout.isatty())
-            ):
+            has_bar = source.lines and bool(out.output or not sys.stdout.isatty())
+            groups = _counted(source.groups(joined), source) if has_bar else source.groups(joined)
+            for each in model.iter_embed(groups, word=word, **options):
                 for text, vector in zip(each.texts, each.vectors, strict=True):
                     yield views.VectorView(text, vector, each.method, source.lines)
 
@@ -162,19 +133,14 @@ def embed_command(
     out.show(results(), many=not one_result and (source.lines or (tokens and len(given) > 1)))
 
 
-def _counted(
-    batches: "Iterable[Embeddings]", source: Source, shown: bool
-) -> "Iterator[Embeddings]":
+def _counted(groups: Iterable[list[str]], source: Source) -> Iterator[list[str]]:
     """With a progress bar. A file's size gives its length; a pipe has none."""
-    if not shown:
-        yield from batches
-        return
     size = sum(path.stat().st_size for path in source.input or [] if path.is_file()) or None
     with terminal.progress("{task.fields[lines]:,} lines") as bar:
         task, lines = bar.add_task("", total=size, lines=0), 0
-        for batch in batches:
-            lines += len(batch.texts)
-            bar.update(
-                task, advance=sum(len(text.encode()) + 1 for text in batch.texts), lines=lines
-            )
+        for batch in (
+            group[at : at + 2048] for group in groups for at in range(0, len(group), 2048)
+        ):
             yield batch
+            lines += len(batch)
+            bar.update(task, advance=sum(len(text.encode()) + 1 for text in batch), lines=lines)

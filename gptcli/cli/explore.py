@@ -34,4 +34,4 @@ def explore_command(
     from gptcli.explore.app import Explorer
 
     (prompt,) = next(Source(input, False, encoding).groups(text, optional=True))
-    Explorer(running.load(resident=True), prompt, common.seed).run()
+    Explorer(running.load(), prompt, common.seed).run()

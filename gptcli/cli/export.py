@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+import gptcli
 from gptcli.cli import terminal
 from gptcli.cli.models import Choice
-from gptcli.errors import UsageError
 
 
 def export_command(
@@ -27,13 +27,5 @@ def export_command(
       gpt export -o model.gguf
       gpt export -m demo -o demo.gguf
     """
-    if output.suffix.lower() != ".gguf":
-        raise UsageError("The name after -o must end in .gguf.")
-    from gptcli.checkpoint.gguf import export_gguf
-    from gptcli.checkpoint.loading import load_model
-    from gptcli.files import replacing
-
-    model = load_model(choice.name(), thorough=True)
-    with replacing(output) as scratch:
-        export_gguf(model, scratch)
+    gptcli.load(choice.name()).export(output)
     terminal.say(f"Saved {output}. Try: llama-completion -m {shlex.quote(str(output))} -p TEXT")

@@ -2,7 +2,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,7 +15,7 @@ from gptcli.errors import GptError
 
 if TYPE_CHECKING:
     from gptcli.generation.conversation import Conversation
-    from gptcli.generation.generate import Piece, Prompt, Sample
+    from gptcli.generation.generate import Piece, Sample
 
 
 def generate_command(
@@ -77,52 +77,40 @@ def generate_command(
       gpt generate "sono andato a" -n 3 --probs 5
       gpt generate -m smollm2 --chat "What is a transformer?"
     """
-    from gptcli.generation import generate as generation
-    from gptcli.generation.decoder import for_decoding
-    from gptcli.generation.sampling import Sampling
     from gptcli.text.reading import read_argument
     from gptcli.views.generation import SampleView
 
     chat = chat or system is not None
-    settings = generation.Settings(
-        max_tokens or (512 if chat else 200),
-        Sampling(temperature, top_k, top_p, min_p, repeat_penalty),
-        [read_argument(text) for text in stop or []],
-        ignore_eos,
-        probs,
-        common.seed,
-    )
-    many = source.lines or samples > 1
-    model = for_decoding(running.load(), int8=quantize == "int8", batch=2 if many else 1)
-
-    def conversation() -> "Conversation":
-        from gptcli.generation.conversation import Conversation
-
-        return Conversation(model, settings, system and read_argument(system))
-
-    def prepared(text: str) -> "Prompt":
-        return conversation().prompt(text) if chat else generation.prompt_of(model, text)
-
+    options: dict[str, Any] = {
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "repeat_penalty": repeat_penalty,
+        "stop": [read_argument(text) for text in stop or []],
+        "ignore_eos": ignore_eos,
+        "probs": probs,
+        "seed": common.seed,
+        "chat": chat,
+        "system": system and read_argument(system),
+    }
+    model, many = running.load(quantize=quantize), source.lines or samples > 1
     groups = source.groups(prompt, optional=not chat)
     if many or out.format or (probs and not terminal.is_rich()):
         done = (
-            s
-            for group in groups
-            for s in generation.generate(model, map(prepared, group), settings, samples)
+            s for group in groups for s in model.iter_generate(group, samples=samples, **options)
         )
         out.show((SampleView(sample, not chat) for sample in done), many=many)
     elif chat and prompt is None and not source.input and not stdin_is_piped():
-        _converse(conversation(), bool(probs))
+        _converse(model.chat(**options), bool(probs))
     else:
         (text,) = next(groups)
-        _stream(
-            generation.stream(model, prepared(text), settings), "" if chat else text, bool(probs)
-        )
+        _stream(model.iter_steps(text, **options), "" if chat else text, bool(probs))
 
 
 def _stream(events: "Iterable[Piece | Sample]", prompt: str, tables: bool) -> None:
     """A terminal shows the prompt too; a pipe gets the continuation alone, exactly as it is."""
-    from gptcli.generation.generate import Sample
     from gptcli.views.escaping import prose
     from gptcli.views.generation import SampleView, draw_options
 
@@ -131,9 +119,9 @@ def _stream(events: "Iterable[Piece | Sample]", prompt: str, tables: bool) -> No
         if drawn and not tables:
             terminal.console().print(prose(prompt), style="bold", end="", soft_wrap=True)
         for step, event in enumerate(events):
-            if isinstance(event, Sample) and tables:
+            if event.is_whole and tables:
                 terminal.draw(SampleView(replace(event, steps=[])).draw(width))
-            elif isinstance(event, Sample):
+            elif event.is_whole:
                 print()
             elif tables:
                 terminal.draw(draw_options(step, event.options, width))

@@ -25,10 +25,9 @@ def heads_command(running: Running, out: Output, common: Common) -> None:
       gpt inspect heads
       gpt inspect heads -m gpt2 --ablate 5.1,5.5,6.9,7.2,7.10
     """
-    from gptcli.analysis.heads import score_heads
     from gptcli.views.heads import HeadsView
 
-    out.show([HeadsView(score_heads(running.load(), common.seed or 0))])
+    out.show([HeadsView(running.load().heads(seed=common.seed or 0))])
 
 
 def why_command(
@@ -46,12 +45,11 @@ def why_command(
       gpt inspect why "il gatto mangia il" --target topo
       gpt inspect why "il gatto mangia il" --target topo --versus cane
     """
-    from gptcli.analysis.attribution import attribute
     from gptcli.views.causes import AttributionView
 
-    model = running.load(resident=source.lines)
+    model = running.load()
     out.show(
-        (AttributionView(attribute(model, one, target, versus)) for one in source.texts(text)),
+        (AttributionView(model.why(one, target, versus)) for one in source.texts(text)),
         many=source.lines,
     )
 
@@ -76,9 +74,8 @@ def patch_command(
       gpt inspect patch "il gatto mangia il" "il re mangia il" --target topo --versus pane
       gpt inspect patch "il gatto mangia il" "il re mangia il" --target topo --by head
     """
-    from gptcli.analysis.patching import patch
     from gptcli.text.reading import read_argument
     from gptcli.views.causes import PatchingView
 
     texts = read_argument(clean), read_argument(corrupt)
-    out.show([PatchingView(patch(running.load(), *texts, target, versus, by))])
+    out.show([PatchingView(running.load().patch(*texts, target, versus, by=by))])

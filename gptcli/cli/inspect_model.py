@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 import typer
 
+import gptcli
 from gptcli.cli.models import Choice
 from gptcli.cli.output import Output
-from gptcli.errors import UsageError
 
 Size = Annotated[
     int | None, typer.Option(min=1, max=10**9, metavar="N", help="Set this size by hand.")
@@ -21,12 +21,9 @@ def summary_command(choice: Choice, out: Output) -> None:
       gpt inspect
       gpt inspect -m gpt2 --json
     """
-    from gptcli.analysis.summary import summarize
-    from gptcli.checkpoint.locate import locate
     from gptcli.views.architecture import SummaryView
 
-    name = choice.name()
-    out.show([SummaryView(summarize(name, locate(name)))])
+    out.show([SummaryView(gptcli.summary(choice.name()))])
 
 
 def positions_command(
@@ -56,19 +53,9 @@ def positions_command(
       gpt inspect positions
       gpt inspect positions --kind sinusoidal --width 64 --context 100
     """
-    from gptcli.analysis.positions import fixed_positions, model_positions
-    from gptcli.checkpoint.loading import open_transformer
-    from gptcli.checkpoint.locate import locate
     from gptcli.views.positions import PositionsView
 
-    if (kind and choice.model) or (width and not kind):
-        raise UsageError(
-            "Choose a model's own positions with -m, or a scheme with --kind and --width."
-        )
-    if kind:
-        code = fixed_positions(kind, width or 64, context or 64)
-    else:
-        code = model_positions(open_transformer(locate(choice.name())), context)
+    code = gptcli.positions(choice.name(), kind=kind, width=width, context=context)
     out.show([PositionsView(code)])
 
 
@@ -104,20 +91,7 @@ def cost_command(
       gpt inspect cost --preset gpt3
       gpt inspect cost --layers 24 --width 2048 --heads 16 --context 4096
     """
-    from gptcli.analysis.cost import cost, published, resized
-    from gptcli.checkpoint.configs import read_config
-    from gptcli.checkpoint.locate import locate
     from gptcli.views.architecture import CostView
 
-    if preset and choice.model:
-        raise UsageError("Choose -m or --preset, not both.")
-    by_hand = {"layers": layers, "heads": heads, "width": width, "vocab_size": vocab_size}
-    sizes = {size: value for size, value in by_hand.items() if value}
-    if preset or (sizes and not choice.model):
-        name, config = preset or "gpt2", published(preset or "gpt2")
-    else:
-        name = choice.name()
-        _, config = read_config(locate(name, weights=False).json("config.json"))
-    lengths = context or []
-    config = resized(config, sizes | ({"context": lengths.pop()} if len(lengths) == 1 else {}))
-    out.show([CostView(cost(f"{name}, resized" if sizes else name, config, lengths))])
+    sizes = {"layers": layers, "heads": heads, "width": width, "vocab_size": vocab_size}
+    out.show([CostView(gptcli.cost(choice.name(), preset=preset, context=context or (), **sizes))])

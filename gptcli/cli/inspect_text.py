@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -42,16 +42,19 @@ def next_command(
       gpt inspect next "sono andato a"
       gpt inspect next "il gatto" --temperature 0.5 --temperature 2 --top-p 0.9
     """
-    from gptcli.analysis.prediction import predict
-    from gptcli.generation.sampling import Sampling
     from gptcli.views.prediction import PredictionView
 
-    samplings = [
-        Sampling(each, top_k, top_p, min_p, repeat_penalty) for each in temperature or [1.0]
-    ]
-    model = running.load(resident=source.lines)
-    results = (
-        each for group in source.groups(text) for each in predict(model, group, samplings, top)
+    model = running.load()
+    filters: dict[str, Any] = {
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "repeat_penalty": repeat_penalty,
+    }
+    results = source.answers(
+        text,
+        lambda texts: model.next(texts, top=top, temperature=temperature or 1, **filters),
+        1024,
     )
     out.show(map(PredictionView, results), many=source.lines)
 
@@ -79,24 +82,20 @@ def score_command(
       gpt inspect score -m gpt2 -m smollm2 "il massimale di polizza"
       gpt inspect score -i examples/corpus.txt --by-position
     """
-    from gptcli.analysis.surprise import context_use, score
-    from gptcli.generation.decoder import for_decoding
-    from gptcli.views.surprise import ContextView, ScoreView
+    from gptcli.views.surprise import view_of_scores
 
-    models = [running.load(name, resident=source.lines or by_position) for name in running.names()]
-    models = [for_decoding(model, int8=True) if quantize else model for model in models]
+    models = [running.load(name, quantize) for name in running.names()]
+    options: dict[str, Any] = {"window": window, "by_position": by_position}
 
     def results() -> "Iterator[View]":
-        for group in source.groups(text, limit=math.inf):
-            for start in range(0, len(group), 256):
-                by_model = [
-                    score(m, group[start : start + 256], window, lone=source.lines) for m in models
-                ]
-                for scores in map(list, zip(*by_model, strict=True)):
-                    if by_position:
-                        yield ContextView(scores, list(map(context_use, models, scores)))
-                    else:
-                        yield ScoreView(scores, words, source.lines and not words)
+        if not source.lines:
+            (whole,) = next(source.groups(text, limit=math.inf))
+            yield view_of_scores([model.score(whole, **options) for model in models], words)
+            return
+        for scores in source.answers(
+            text, lambda texts: zip(*(m.score(texts, **options) for m in models), strict=True), 256
+        ):
+            yield view_of_scores(list(scores), words, totals_only=not words)
 
     out.show(results(), many=source.lines)
 
@@ -120,11 +119,6 @@ def trace_command(
       gpt inspect trace "sono andato a pesca"
       gpt inspect trace "il gatto" --activation "*.attn.pattern" -o patterns.safetensors
     """
-    from gptcli.analysis.activations import activations
-    from gptcli.analysis.trace import trace
-    from gptcli.checkpoint.tensors import write_tensors
-    from gptcli.files import replacing
-    from gptcli.model.taps import matching_names
     from gptcli.views.trace import TraceView
 
     saving = out.format == ".safetensors"
@@ -132,17 +126,18 @@ def trace_command(
         raise UsageError(
             "--activation saves one text's activations, and needs -o FILE.safetensors."
         )
-    model = running.load(resident=source.lines)
+    model = running.load()
     if not (saving and out.output):
         out.show(
-            (TraceView(trace(model, one, layer, position)) for one in source.texts(text)),
+            (
+                TraceView(model.trace(one, layer=layer, position=position))
+                for one in source.texts(text)
+            ),
             many=source.lines,
         )
         return
-    names = matching_names(model.config, activation or ["*"])
-    with replacing(out.output) as scratch:
-        write_tensors(scratch, activations(model, model.read(next(source.texts(text))).ids, names))
-    terminal.say(f"Saved {len(names)} activations in {out.output}.")
+    (kept := model.activations(next(source.texts(text)), *activation or [])).save(out.output)
+    terminal.say(f"Saved {len(kept)} activations in {out.output}.")
 
 
 def lens_command(
@@ -168,11 +163,13 @@ def lens_command(
       gpt inspect lens "il gatto mangia il"
       gpt inspect lens -m gpt2 "The Eiffel Tower is in the city of" --target Paris
     """
-    from gptcli.analysis.lens import lens
     from gptcli.views.lens import LensView
 
-    model = running.load(resident=source.lines)
+    model = running.load()
     out.show(
-        (LensView(lens(model, one, position, target, top)) for one in source.texts(text)),
+        (
+            LensView(model.lens(one, top=top, position=position, target=target))
+            for one in source.texts(text)
+        ),
         many=source.lines,
     )

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+import gptcli
 from gptcli.cli.embed import Axes, parse_axes
 from gptcli.cli.models import Choice, Running
 from gptcli.cli.output import Output
@@ -30,8 +31,6 @@ def training_command(
       gpt inspect training
       gpt inspect training --map re regina uomo donna gatto cane pizza pasta
     """
-    from gptcli.analysis.history import drift, history
-    from gptcli.checkpoint.locate import locate
     from gptcli.text.reading import read_argument
     from gptcli.views.training import HistoryView
     from gptcli.views.word_map import DriftView
@@ -39,14 +38,10 @@ def training_command(
     if words and not as_map:
         raise UsageError("Name a run with -m, or put --map before the words.")
     if as_map:
-        folder = locate(name := choice.name(), weights=False)
-        metrics = history(name, folder).metrics
         listed = [word for argument in words or [] for word in read_argument(argument).split()]
-        out.show([DriftView(drift(folder, listed, parse_axes(axes)), metrics)])
+        out.show([DriftView(gptcli.drift(listed, choice.name(), axes=parse_axes(axes)))])
     else:
-        out.show(
-            [HistoryView([history(name, locate(name, weights=False)) for name in choice.names()])]
-        )
+        out.show([HistoryView([gptcli.history(name) for name in choice.names()])])
 
 
 def learn_command(
@@ -66,10 +61,9 @@ def learn_command(
       gpt inspect learn "il topo mangia il gatto"
       gpt inspect learn "il topo mangia il gatto" --lr 0.5
     """
-    from gptcli.analysis.learning_step import learn
     from gptcli.views.learning_step import LearningStepView
 
     model = running.load()
     out.show(
-        (LearningStepView(learn(model, one, lr)) for one in source.texts(text)), many=source.lines
+        (LearningStepView(model.learn(one, lr=lr)) for one in source.texts(text)), many=source.lines
     )

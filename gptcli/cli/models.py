@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+import gptcli
 from gptcli.errors import UsageError
 
 if TYPE_CHECKING:
-    from gptcli.checkpoint.loading import Model
-    from gptcli.text.tokenizer import Tokenizer
+    from gptcli import GPT, Vocabulary
 
 
 def _complete(incomplete: str) -> list[str]:
-    from gptcli.checkpoint.locate import local_names
+    from gptcli.api.vocabulary import local_models
 
-    return [name for name in local_names() if name.startswith(incomplete)]
+    return [name for name in local_models() if name.startswith(incomplete)]
 
 
 @dataclass
@@ -32,12 +32,11 @@ class Choice:
         ),
     ] = None
 
-    def names(self) -> list[str]:
-        from gptcli.checkpoint.locate import default_model
+    def names(self) -> list[str | None]:
+        """None stands for the default model."""
+        return list(dict.fromkeys(self.model)) if self.model else [None]
 
-        return list(dict.fromkeys(self.model or [default_model()]))
-
-    def name(self) -> str:
+    def name(self) -> str | None:
         if len(names := self.names()) > 1:
             raise UsageError("Only tokenize, inspect score and inspect training take several -m.")
         return names[0]
@@ -53,15 +52,9 @@ class Reading(Choice):
         ),
     ] = False
 
-    def tokenizer(self, name: str) -> "Tokenizer":
-        from gptcli.checkpoint.locate import locate
-        from gptcli.checkpoint.vocabulary import read_tokenizer
-
-        return self._configured(read_tokenizer(locate(name, weights=False)))
-
-    def _configured(self, tokenizer: "Tokenizer") -> "Tokenizer":
-        tokenizer.bos, tokenizer.allow_special = self.bos, self.allow_special
-        return tokenizer
+    def tokenizers(self) -> "list[Vocabulary]":
+        options = {"bos": self.bos, "allow_special": self.allow_special}
+        return [gptcli.load_tokenizer(name, **options) for name in self.names()]
 
 
 @dataclass
@@ -85,25 +78,9 @@ class Running(Reading):
         float | None, typer.Option(metavar="X", help="Stretch a RoPE model's context by this.")
     ] = None
 
-    def load(self, name: str | None = None, *, resident: bool = False) -> "Model":
-        """`resident` is for a model that will run many times."""
-        from gptcli.analysis.edits import edited
-        from gptcli.checkpoint.loading import load_model
-
-        if self.steer is None and (self.steer_layer, self.steer_strength) != (None, None):
-            raise UsageError("--steer-layer and --steer-strength need --steer.")
-        model = load_model(name or self.name())
-        self._configured(model.tokenizer)
-        strength = 1.0 if self.steer_strength is None else self.steer_strength
-        model = edited(
-            model,
-            ",".join(self.ablate or []),
-            self.steer,
-            self.steer_layer,
-            strength,
-            self.rope_scale,
-        )
-        return model.resident() if resident else model
+    def load(self, name: str | None = None, quantize: Literal["int8"] | None = None) -> "GPT":
+        options = {key: value for key, value in vars(self).items() if key != "model"}
+        return gptcli.load(name or self.name(), quantize=quantize, **options)
 
 
 Quantize = Annotated[

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gptcli.cli import terminal
-from gptcli.errors import UsageError
 
 if TYPE_CHECKING:
     from gptcli.views.view import View
@@ -32,10 +31,11 @@ class Output:
 
     def show(self, views: "Iterable[View]", *, many: bool = False) -> None:
         """`views` may be lazy: the destination is checked before any of them is computed."""
-        from gptcli.views.formats import json_parts
+        from gptcli.views.formats import json_parts, save
 
         if self.output:
-            self._save(self.output, views, many)
+            save(self.output, views, many)
+            terminal.say(f"Saved {self.output}.")
             return
         for view in views:
             if self.json:
@@ -46,15 +46,3 @@ class Output:
             else:
                 sys.stdout.writelines(f"{line}\n" for line in view.plain())
             sys.stdout.flush()
-
-    def _save(self, path: Path, views: "Iterable[View]", many: bool) -> None:
-        from gptcli.files import replacing
-        from gptcli.views.formats import PICTURES, WRITERS
-
-        if self.format not in WRITERS:
-            raise UsageError(f"The name after -o must end in one of {', '.join(WRITERS)}.")
-        if many and self.format in PICTURES:
-            raise UsageError("A picture shows one result. For many, save as .json or .csv.")
-        with replacing(path) as scratch:
-            WRITERS[self.format](scratch, views, many)
-        terminal.say(f"Saved {path}.")

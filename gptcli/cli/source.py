@@ -2,11 +2,11 @@
 
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
@@ -15,6 +15,7 @@ from gptcli.errors import NEEDS_TEXT, GptError, UsageError
 from gptcli.text.lines import MOST_CHARACTERS, line_groups
 from gptcli.text.reading import read_argument, read_file, read_stream
 
+Answer = TypeVar("Answer")
 _PATIENCE = 1.0  # seconds
 
 TextArgument = Annotated[
@@ -100,6 +101,14 @@ class Source:
             raise UsageError(NEEDS_TEXT)
         yield first
         yield from groups
+
+    def answers(
+        self, argument: str | None, ask: Callable[[list[str]], Iterable[Answer]], most: int
+    ) -> Iterator[Answer]:
+        """`ask` gets the inputs as they arrive, but no more than `most` at once."""
+        for group in self.groups(argument):
+            for start in range(0, len(group), most):
+                yield from ask(group[start : start + most])
 
     def texts(self, argument: str | None) -> Iterator[str]:
         return (text for group in self.groups(argument) for text in group)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import gptcli
 from gptcli.cli import terminal
 from gptcli.cli.models import Reading
 from gptcli.cli.output import Output
@@ -12,7 +13,7 @@ from gptcli.cli.source import Source
 from gptcli.errors import NEEDS_TEXT, UsageError
 
 if TYPE_CHECKING:
-    from gptcli.text.tokenizer import Tokenizer
+    from gptcli import Vocabulary
 
 
 def tokenize_command(
@@ -41,15 +42,12 @@ def tokenize_command(
       gpt tokenize --steps "massimale"
       echo "il gatto" | gpt tokenize | gpt tokenize --decode
     """
-    from gptcli.analysis.fragmentation import cut
-    from gptcli.analysis.merges import merge_steps
     from gptcli.views.tokens import CuttingsView, MergesView, TokensView, ValueView
 
     if words and len(words) > 1 and not decode:
         raise UsageError("Put the text in quotes, so that its spaces are kept as they are.")
     text = " ".join(words) if words else None
-    tokenizers = {name: reading.tokenizer(name) for name in reading.names()}
-    tokenizer, *others = tokenizers.values()
+    tokenizer, *others = tokenizers = reading.tokenizers()
     if decode + count + steps > 1 or (others and (decode or steps)):
         raise UsageError(
             "Choose one of --decode, --count and --steps; only --count takes several -m."
@@ -69,39 +67,40 @@ def tokenize_command(
             tokenizer, ([one] for one in texts()) if source.lines else [chunks()], out, source.lines
         )
     elif others:
-        out.show((CuttingsView(cut(tokenizers, one), count) for one in texts()), many=source.lines)
+        out.show(
+            (CuttingsView(gptcli.compare_tokenizers(one, tokenizers), count) for one in texts()),
+            many=source.lines,
+        )
     elif steps:
         out.show(
-            (MergesView(tokenizer.split(t), merge_steps(tokenizer, t)) for t in texts()),
+            (MergesView(tokenizer.merges(t)) for t in texts()),
             many=source.lines,
         )
     elif source.lines:
-        rows = (ids for group in source.groups(text) for ids in tokenizer.encode_many(group))
+        rows = (ids for group in source.groups(text) for ids in tokenizer.encode(group))
         out.show(
-            (ValueView("count", len(ids)) if count else TokensView(ids, tokenizer) for ids in rows),
+            (
+                ValueView("count", len(ids)) if count else TokensView(ids, tokenizer.labels)
+                for ids in rows
+            ),
             many=True,
         )
     else:
         _encode(tokenizer, chunks(), out, count)
 
 
-def _encode(tokenizer: "Tokenizer", chunks: Iterable[str], out: Output, count: bool) -> None:
+def _encode(tokenizer: "Vocabulary", chunks: Iterable[str], out: Output, count: bool) -> None:
     """Counts, and ids for a pipe, stream in flat memory."""
-    from gptcli.text.bulk import BulkEncoder
     from gptcli.views.tokens import TokensView, ValueView
 
     if count:
-        out.show(
-            [ValueView("count", sum(map(sum, BulkEncoder(tokenizer, len).encode_whole(chunks))))]
-        )
+        out.show([ValueView("count", tokenizer.count(chunks))])
     elif out.format or terminal.is_rich():
-        parts = chain.from_iterable(BulkEncoder(tokenizer, list).encode_whole(chunks))
-        out.show([TokensView(list(chain.from_iterable(parts)), tokenizer)])
+        parts = chain.from_iterable(tokenizer.iter_encode(chunks))
+        out.show([TokensView(list(chain.from_iterable(parts)), tokenizer.labels)])
     else:
         skip = 1  # the space before the first id
-        for spelled in BulkEncoder(
-            tokenizer, lambda ids: " %d" * len(ids) % tuple(ids)
-        ).encode_whole(chunks):
+        for spelled in tokenizer.iter_encode(chunks, lambda ids: " %d" * len(ids) % tuple(ids)):
             if joined := "".join(spelled):
                 sys.stdout.write(joined[skip:])
                 skip = 0
@@ -109,13 +108,12 @@ def _encode(tokenizer: "Tokenizer", chunks: Iterable[str], out: Output, count: b
 
 
 def _decode(
-    tokenizer: "Tokenizer", inputs: Iterable[Iterable[str]], out: Output, many: bool
+    tokenizer: "Vocabulary", inputs: Iterable[Iterable[str]], out: Output, many: bool
 ) -> None:
-    from gptcli.text.stream import decode_numbers
     from gptcli.views.escaping import prose
     from gptcli.views.tokens import ValueView
 
-    texts = (decode_numbers(tokenizer, chunks) for chunks in inputs)
+    texts = map(tokenizer.iter_decode, inputs)
     if out.format:
         out.show((ValueView("text", "".join(pieces)) for pieces in texts), many=many)
         return

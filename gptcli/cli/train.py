@@ -1,19 +1,21 @@
 import shlex
-import time
-from contextlib import ExitStack, closing
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import gptcli
 from gptcli.cli import terminal
 from gptcli.cli.command import Common
 from gptcli.cli.output import Output
 from gptcli.cli.source import Encoding, stdin_is_piped
 
 if TYPE_CHECKING:
-    from gptcli.training.preparation import Prepared
+    from gptcli.training.events import Planned, Progress
 
 
 def _option(metavar: str, meaning: str, *names: str) -> Any:
@@ -106,70 +108,69 @@ def train_command(
       gpt train examples/corpus.txt --tokenizer word --layers 1 --steps 200
       gpt train -c examples/classic.yaml
     """
-    started = time.monotonic()
-    from gptcli.training import run as training
-    from gptcli.training.interruption import interruptible
-    from gptcli.training.preparation import Prepared
-    from gptcli.training.settings import combine
-    from gptcli.views.training import ReportView
+    settings: dict[str, Any] = vars(flags) | {"seed": common.seed}
+    settings["from_"] = settings.pop("source")
+    is_piped = stdin_is_piped()
+    try:
+        with _signals_ignored(), terminal.progress("{task.description}") as bar:
+            task = bar.add_task("reading the text", total=1)
 
-    given = vars(flags) | {"corpus": corpus or None, "seed": common.seed}
-    given["from"] = given.pop("source")
-    settings = combine(config, given)
-    if not settings.corpus and not resume and stdin_is_piped():
-        settings = combine(config, given | {"corpus": ["-"]})
-
-    with ExitStack() as stack:
-        interruption = stack.enter_context(interruptible(for_good=True))
-        events = training.train(
-            settings,
-            output,
-            resume=resume,
-            overwrite=overwrite,
-            stop=interruption.stop,
-            started=started,
-        )
-        stack.enter_context(closing(events))
-        bar = stack.enter_context(terminal.progress("{task.description}"))
-        task, fine_tuned = bar.add_task("reading the text", total=1), False
-        for event in events:
-            if isinstance(event, Prepared):
-                interruption.has_begun = True
-                fine_tuned, piped = (
-                    bool(event.settings.source),
-                    "-" in (event.settings.corpus or []),
-                )
-                terminal.say(_described(event))
-            elif isinstance(event, training.Progress):
+            def show(now: "Progress") -> None:
                 status = (
-                    f"step {event.step:,}  loss {event.loss:.2f}  "
-                    f"{event.tokens_per_second:,.0f} tokens/s"
+                    f"step {now.step:,}  loss {now.loss:.2f}  {now.tokens_per_second:,.0f} tokens/s"
                 )
-                bar.update(task, completed=event.fraction, description=status)
+                bar.update(task, completed=now.fraction, description=status)
 
-    if isinstance(event, training.Stopped):
-        again = f"gpt train --resume -o {shlex.quote(str(event.folder))}"
+            report = gptcli.train(
+                corpus or None,
+                output,
+                config=config,
+                resume=resume,
+                overwrite=overwrite,
+                planned=lambda plan: terminal.say(_described(plan)),
+                progress=show,
+                fallback_corpus="-" if is_piped else None,
+                **settings,
+            )
+    except gptcli.Stopped as stopped:
+        again = f"gpt train --resume -o {shlex.quote(stopped.folder)}"
+        piped = " (pipe the same text in)" * stopped.read_stdin
         terminal.say(
-            f"Stopped at step {event.step:,}, and saved. Continue with: {again}"
-            + " (pipe the same text in)" * piped,
+            f"Stopped at step {stopped.step:,}, and saved. Continue with: {again}{piped}",
             always=True,
         )
-        raise typer.Exit(130)
-    assert isinstance(event, training.Finished)
-    Output(json).show([view := ReportView(event.report, event.metrics, fine_tuned)])
+        raise typer.Exit(130) from None
+    from gptcli.views.training import ReportView
+
+    Output(json).show([view := ReportView(report)])
     if json or not terminal.is_rich():
         terminal.say(
-            f"{event.report.val_bits_per_byte:.3f} bits per byte. Try next: {view.next_command()}"
+            f"{report.val_bits_per_byte:.3f} bits per byte. Try next: {view.next_command()}"
         )
 
 
-def _described(run: "Prepared") -> str:
-    from gptcli.model.parameters import count_parameters
-
-    config, settings = run.plan.config, run.settings
-    length = f"{settings.time:g} s" if settings.time else f"{run.plan.steps:,} steps"
+def _described(plan: "Planned") -> str:
+    length = f"{plan.time:g} s" if plan.time else f"{plan.steps:,} steps"
     return (
-        f"Training {run.model.name} for {length} on {run.training.tokens:,} tokens: "
-        f"{count_parameters(config):,} parameters, {config.layers} × {config.width}, "
-        f"context {run.plan.length}, vocabulary {config.vocab_size:,}."
+        f"Training {plan.model} for {length} on {plan.tokens:,} tokens: "
+        f"{plan.parameters:,} parameters, {plan.config.layers} × {plan.config.width}, "
+        f"context {plan.context}, vocabulary {plan.config.vocab_size:,}."
     )
+
+
+@contextmanager
+def _signals_ignored() -> Iterator[None]:
+    """Training handles them itself. After it stops, a second one must not cut the exit short."""
+    numbers = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
+    earlier = {n: signal.getsignal(n) for n in numbers}
+    for number in earlier:
+        if earlier[number] != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda *_: None)
+    try:
+        yield
+    except gptcli.Stopped:
+        earlier = dict.fromkeys(earlier, signal.SIG_IGN)
+        raise
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

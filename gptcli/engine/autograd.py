@@ -134,9 +134,7 @@ def differentiable(derivative: Derivative) -> Callable[[Op], Op]:
 def _traced(
     function: Function, derivative: Derivative, arguments: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
-    inputs = (
-        arguments[0] if type(arguments[0]) in (list, tuple) else arguments
-    )  # as for concatenate
+    inputs = arguments[0] if type(arguments[0]) in (list, tuple) else arguments  # concatenate
     values = [x.value if type(x) is Tracked else x for x in arguments]
     if inputs is not arguments:
         values[0] = unwrapped(inputs)

@@ -146,9 +146,7 @@ def upper_triangle(rows: int, columns: int, value: float) -> Array:
 
 def keep_mask(like: Array, rate: float, random: "np.random.Generator") -> Array:
     """0 with probability `rate`; otherwise the factor that keeps the average at 1."""
-    noise = random.bit_generator.random_raw(like.size // 8 + 1).view(
-        np.uint8
-    )  # cheaper than floats
+    noise = random.bit_generator.random_raw(like.size // 8 + 1).view(np.uint8)  # faster than floats
     cut = min(round(rate * 256), 255)
     mask: Array = (noise[: like.size].reshape(like.shape) >= cut).astype(like.dtype)
     mask *= 256 / (256 - cut)

@@ -3,26 +3,24 @@
 import asyncio
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
 from rich.text import Text
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Input, Static
 
-from gptcli.analysis.prediction import NextTokens, next_tokens
-from gptcli.analysis.session import Session, Snapshot
-from gptcli.checkpoint.loading import Model
+from gptcli.api.model import GPT
 from gptcli.errors import GptError
 from gptcli.explore import panels
 from gptcli.explore.controls import STOPS, Controls
-from gptcli.generation.generate import prompt_of
-from gptcli.text.stream import TextStream
 from gptcli.views.escaping import visible
 from gptcli.views.style import RED, line
+
+if TYPE_CHECKING:
+    from gptcli.analysis.prediction import NextTokens
+    from gptcli.analysis.session import Snapshot
 
 _DIALS = {"l": "layer", "h": "head", "t": "temperature", "k": "top_k", "p": "top_p"}
 _MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
@@ -62,17 +60,17 @@ class Explorer(App[None]):
         *(Binding(key.upper(), f"turn('{name}', 1)") for key, name in _DIALS.items()),
     ]
 
-    def __init__(self, model: Model, text: str = "", seed: int | None = None) -> None:
+    def __init__(self, model: GPT, text: str = "", seed: int | None = None) -> None:
         super().__init__()
         self.model, self.controls = model, Controls()
         self.snapshot: Snapshot | None = None
         self.untouched: Snapshot | None = None  # the same text with no head switched off
         self.table: NextTokens | None = None
-        self._sessions = [Session(model), Session(model)]
+        self._session = model.session(seed=seed)
         self._history: list[tuple[str, list[int]]] = []
         self._samples_owed, self._busy, self._problem = 0, False, ""
-        self._random, self._thread = np.random.default_rng(seed), ThreadPoolExecutor(1)
-        self._place(text, self._ids_of(text))
+        self._thread = ThreadPoolExecutor(1)
+        self._place(text, self._session.ids_of(text))
 
     def compose(self) -> ComposeResult:
         hint = f"Type a text for {visible(self.model.name)}, then Enter"
@@ -98,7 +96,7 @@ class Explorer(App[None]):
         if event.value == _editable(self.controls.text) and not self._problem:
             return
         try:
-            self._place(text := event.value.replace("↵", "\n"), self._ids_of(text))
+            self._place(text := event.value.replace("↵", "\n"), self._session.ids_of(text))
             self._history.clear()
         except GptError as error:
             self._problem = error.message
@@ -117,9 +115,8 @@ class Explorer(App[None]):
         """These only redraw: the model does not run."""
         controls, config = self.controls, self.model.config
         if name in STOPS:
-            place = STOPS[name].index(getattr(controls.sampling, name)) + by
-            changes: dict[str, Any] = {name: STOPS[name][min(max(place, 0), len(STOPS[name]) - 1)]}
-            controls.sampling = replace(controls.sampling, **changes)
+            place = STOPS[name].index(controls.filters[name]) + by
+            controls.filters[name] = STOPS[name][min(max(place, 0), len(STOPS[name]) - 1)]
             self._redraw("next", "dials")
             return
         setattr(controls, name, (getattr(controls, name) + by) % getattr(config, f"{name}s"))
@@ -154,11 +151,6 @@ class Explorer(App[None]):
         self.controls.off ^= {(self.controls.layer, self.controls.head)}
         self._changed()
 
-    def _ids_of(self, text: str) -> list[int]:
-        if text:
-            return self.model.read(text).ids
-        return prompt_of(self.model, "").window.ids if self.model.config.predicts else []
-
     def _place(self, text: str, ids: list[int]) -> None:
         controls, self._problem = self.controls, ""
         controls.text, controls.ids = text, ids
@@ -173,8 +165,7 @@ class Explorer(App[None]):
             return
         self._history.append((controls.text, controls.ids))
         (typed, first), ids = self._history[0], [*controls.ids, token]
-        stream = TextStream(self.model.tokenizer, first)
-        self._place(typed + stream.add(*ids[len(first) :]) + stream.finish(), ids)
+        self._place(typed + self._session.continuation(first, ids[len(first) :]), ids)
         self._show_text()
 
     def _show_text(self) -> None:
@@ -201,25 +192,18 @@ class Explorer(App[None]):
             while not self._is_current() or self._samples_owed:
                 if not self._is_current():
                     looked = loop.run_in_executor(
-                        self._thread, self._look, controls.ids, controls.off
+                        self._thread, self._session.look, controls.ids, controls.off
                     )
                     self.untouched, self.snapshot = await looked
                     self._redraw()
                 elif self.snapshot and self.snapshot.logits is not None:
                     self._samples_owed -= 1
-                    self._append(
-                        controls.sampling.distribution(self.snapshot.logits).draw(self._random)
-                    )
+                    self._append(self._session.draw(self.snapshot.logits, controls.filters))
         except GptError as error:
             self._problem, self._samples_owed, self.snapshot = error.message, 0, None
         finally:
             self._busy = False
         self._redraw("tokens", "dials", "keys")
-
-    def _look(self, ids: list[int], off: frozenset[tuple[int, int]]) -> tuple[Snapshot, Snapshot]:
-        if off and self._sessions[1].off != off:
-            self._sessions[1] = Session(self.model, off)
-        return self._sessions[0].look(ids), self._sessions[bool(off)].look(ids)
 
     def _redraw(self, *names: str) -> None:
         for panel in self.query(Panel):
@@ -244,13 +228,11 @@ class Explorer(App[None]):
             return [line("An encoder predicts no next token.")] if name == "next" else []
         if name == "lens":
             return panels.lens_rows(snapshot.lens, width, height)
-        self.table = next_tokens(
-            self.model, snapshot.logits, (), controls.sampling, min(max(height - 1, 1), 9)
-        )
+        rows = min(max(height - 1, 1), 9)
+        self.table = self._session.table(snapshot.logits, controls.filters, rows)
         before = None
         if snapshot.off and self.untouched and self.untouched.logits is not None:
-            logits = self.untouched.logits
-            before = controls.sampling.distribution(logits).over(len(logits))
+            before = self._session.probabilities(self.untouched.logits, controls.filters)
         return panels.next_tokens(self.table, before, sorted(snapshot.off), width)
 
     def _notify_of(self, message: Warning | str, *_: Any, **__: Any) -> None:

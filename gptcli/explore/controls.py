@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from gptcli.analysis.edits import Head
-from gptcli.generation.sampling import Sampling
-
 # The values that each sampling control steps through.
 STOPS: dict[str, tuple[float, ...]] = {
     "temperature": (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5, 2, 3, 5, 10),
@@ -17,9 +14,11 @@ STOPS: dict[str, tuple[float, ...]] = {
 class Controls:
     text: str = ""
     ids: list[int] = field(default_factory=list)
-    off: frozenset[Head] = frozenset()
+    off: frozenset[tuple[int, int]] = frozenset()  # (layer, head)
     layer: int = 0
     head: int = 0
     query: int = 0  # the selected cell
     key: int = 0
-    sampling: Sampling = field(default_factory=lambda: Sampling(temperature=1, top_k=0))
+    filters: dict[str, float] = field(
+        default_factory=lambda: {"temperature": 1, "top_k": 0, "top_p": 1}
+    )

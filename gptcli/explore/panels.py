@@ -1,14 +1,12 @@
 """The drawings of `gpt explore`. A part that can be clicked names the action that it runs."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from rich.style import Style
 from rich.text import Text
 
-from gptcli.analysis.lens import Lens
-from gptcli.analysis.prediction import NextTokens
-from gptcli.analysis.session import Snapshot
 from gptcli.arrays import Array, largest
 from gptcli.explore.controls import Controls
 from gptcli.views.escaping import Token
@@ -26,6 +24,11 @@ from gptcli.views.style import (
     percent,
     quoted,
 )
+
+if TYPE_CHECKING:
+    from gptcli.analysis.lens import Lens
+    from gptcli.analysis.prediction import NextTokens
+    from gptcli.analysis.session import Snapshot
 
 _CELL, _LABEL = 4, 11
 KEYS = (
@@ -51,13 +54,13 @@ def keys() -> list[Text]:
 
 def dials(controls: Controls) -> list[Text]:
     """The small letter steps down, and the capital steps up."""
-    sampling = controls.sampling
+    filters = controls.filters
     values = (
         ("l", "layer", "layer", str(controls.layer)),
         ("h", "head", "head", str(controls.head)),
-        ("t", "temperature", "temperature", f"{sampling.temperature:g}"),
-        ("k", "top_k", "top-k", str(sampling.top_k or "off")),
-        ("p", "top_p", "top-p", "off" if sampling.top_p == 1 else f"{sampling.top_p:g}"),
+        ("t", "temperature", "temperature", f"{filters['temperature']:g}"),
+        ("k", "top_k", "top-k", str(filters["top_k"] or "off")),
+        ("p", "top_p", "top-p", "off" if filters["top_p"] == 1 else f"{filters['top_p']:g}"),
     )
     return [
         line(
@@ -75,14 +78,14 @@ def dials(controls: Controls) -> list[Text]:
     ]
 
 
-def token_strip(snapshot: Snapshot, width: int) -> list[Text]:
+def token_strip(snapshot: "Snapshot", width: int) -> list[Text]:
     """As many of the last tokens as fit."""
     count = line((f"{len(snapshot.ids)} tokens ", GREY))
     tails = (chips(snapshot.tokens[-n:]) for n in range(min(len(snapshot.ids), width // 2), 0, -1))
     return [line(count, next((t for t in tails if t.cell_len + count.cell_len <= width), "…"))]
 
 
-def heat_map(snapshot: Snapshot, controls: Controls, width: int, height: int) -> list[Text]:
+def heat_map(snapshot: "Snapshot", controls: Controls, width: int, height: int) -> list[Text]:
     """The part of one head's matrix that is around the selected cell."""
     count, head = len(snapshot.ids), (controls.layer, controls.head)
     query, key = min(controls.query, count - 1), min(controls.key, count - 1)
@@ -121,7 +124,7 @@ def heat_map(snapshot: Snapshot, controls: Controls, width: int, height: int) ->
     return lines
 
 
-def arithmetic(snapshot: Snapshot, controls: Controls, width: int) -> list[Text]:
+def arithmetic(snapshot: "Snapshot", controls: Controls, width: int) -> list[Text]:
     last = len(snapshot.ids) - 1
     query, key = min(controls.query, last), min(controls.key, last)
     q, k, _ = snapshot.head(controls.layer, controls.head)
@@ -147,7 +150,7 @@ def arithmetic(snapshot: Snapshot, controls: Controls, width: int) -> list[Text]
 
 
 def next_tokens(
-    table: NextTokens, before: Array | None, off: Sequence[tuple[int, int]], width: int
+    table: "NextTokens", before: Array | None, off: Sequence[tuple[int, int]], width: int
 ) -> list[Text]:
     """With heads off, each row also shows its change in percentage points."""
     _, *rows = draw_next_tokens([table], width - 2 - (0 if before is None else 7), logits=False)
@@ -164,7 +167,7 @@ def next_tokens(
     return lines
 
 
-def lens_rows(lens: Lens, width: int, height: int) -> list[Text]:
+def lens_rows(lens: "Lens", width: int, height: int) -> list[Text]:
     """If not every layer fits, they are taken evenly, and the last is always there."""
     _, *rows = draw_layers(lens, width)
     shown = np.unique(np.linspace(len(rows) - 1, 0, max(height - 1, 1)).round().astype(int))

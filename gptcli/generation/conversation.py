@@ -1,29 +1,39 @@
 """A chat over several turns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from gptcli.checkpoint.loading import Model
-from gptcli.errors import GptError, note
+from gptcli.checkpoint.loading import Checkpoint
+from gptcli.errors import GptError, UsageError, note
 from gptcli.generation.decoder import Window
-from gptcli.generation.generate import Piece, Prompt, Sample, Settings, stream
+from gptcli.generation.generate import GenerationSettings, Piece, Prompt, Sample, stream
 from gptcli.text.chat import Message, chat_template, encode_chat
 
 
 class Conversation:
-    def __init__(self, model: Model, settings: Settings, system: str | None = None) -> None:
+    def __init__(
+        self,
+        model: Checkpoint,
+        settings: GenerationSettings,
+        system: str | None = None,
+        history: Sequence[Message] = (),
+    ) -> None:
         chat_template(model.tokenizer)  # a model without one is refused before the user types
         self._model, self._settings = model, settings
         self._system = [] if system is None else [Message(role="system", content=system)]
-        self._turns: list[Message] = []
+        self._turns = list(history)
+        while self._turns and self._turns[0]["role"] == "system":  # it is never dropped
+            self._system.append(self._turns.pop(0))
         self._window = Window([])  # its cache carries over, so a turn reads only what is new
 
-    def prompt(self, text: str) -> Prompt:
+    def prompt(self, text: str, role: str = "user") -> Prompt:
         """The conversation so far and this message. Old turns go when the reply would not fit."""
+        if role == "assistant":
+            raise UsageError("A history to reply to must end with the user's message.")
         context = self._model.config.context
         room = context - min(self._settings.max_tokens, context // 2)
         turns = self._turns
         while True:
-            messages = [*self._system, *turns, Message(role="user", content=text)]
+            messages = [*self._system, *turns, Message(role=role, content=text)]
             ids = encode_chat(self._model.tokenizer, messages)
             if len(ids) <= room or not turns:
                 break

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 from operator import eq
 
 import numpy as np
 
 from gptcli.arrays import Array, Ids, Mask
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.cores import thread_count
 from gptcli.engine.cpu.threads import each, in_team, team
-from gptcli.engine.policy import ENDLESS, LARGE, job, packing_pays
+from gptcli.engine.policy import ENDLESS, LARGE, job
 from gptcli.errors import note
 from gptcli.generation.caches import Stretch, gather
 from gptcli.generation.stepper import Stepper, can_replay
@@ -21,22 +21,12 @@ from gptcli.model.cache import Cache
 from gptcli.model.parameters import count_parameters
 from gptcli.model.transformer import forward
 from gptcli.running.batching import by_length, pad_left
-from gptcli.running.weights import packed
 
 _PREFILL_TOKENS = 1024  # of short prompts that are read together
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 96, 256  # tokens
 _ROOM = 256  # tokens that a cache can take before it is copied into a larger one
 _STEADY = 4  # steps of one batch are a sign that a recording will be repaid
 _REPLAYED_ROWS = 16  # with more, Python's share is small, and a recording holds much memory
-
-
-def for_decoding(model: Model, *, int8: bool = False, batch: int = 1) -> Model:
-    """The model with its weights in the layout that decodes fastest."""
-    model.require_decoder()
-    bytes_each = model.transformer.weights["embed.weight"].itemsize
-    if int8 or packing_pays(count_parameters(model.config), bytes_each, batch):
-        return replace(model, transformer=packed(model.transformer, int8=int8))
-    return model.resident()
 
 
 def shared_start(first: Sequence[int], second: Sequence[int]) -> int:
@@ -62,7 +52,7 @@ class Window:
 
 
 class Decoder:
-    def __init__(self, model: Model, room: int = _ROOM) -> None:
+    def __init__(self, model: Checkpoint, room: int = _ROOM) -> None:
         """`room` is the most tokens that will be added to a text, if that is known."""
         self._room = min(room, _ROOM, model.config.context)
         self._model, self._is_large = model, count_parameters(model.config) > LARGE

@@ -5,16 +5,17 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from gptcli.arrays import Array, largest
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.errors import UsageError
 from gptcli.generation.decoder import Decoder, Window
 from gptcli.generation.sampling import Distribution, Sampling
 from gptcli.model.cache import cache_bytes
+from gptcli.result import Result
 from gptcli.text.stream import TextStream
 
 FinishReason = Literal["length", "eos", "stop"]
@@ -23,7 +24,7 @@ _CACHE_BUDGET = 2**29
 
 
 @dataclass(frozen=True)
-class Settings:
+class GenerationSettings:
     max_tokens: int = 200
     sampling: Sampling = field(default_factory=Sampling)
     stop: Sequence[str] = ()
@@ -58,35 +59,39 @@ class Piece:
 
     text: str
     options: list[Option]
+    is_whole: ClassVar[Literal[False]] = False
 
 
 @dataclass(frozen=True)
-class Sample:
+class Sample(Result):
     prompt: str
     text: str  # the continuation alone
     ids: list[int]
     finish_reason: FinishReason
     tokens_per_second: float  # of this sample, after its prompt was read
     steps: list[list[Option]]  # with `probs`
+    is_whole: ClassVar[Literal[True]] = True
 
 
-def prompt_of(model: Model, text: str) -> Prompt:
+def prompt_of(model: Checkpoint, text: str) -> Prompt:
     """An empty text starts from the start token."""
     if not (ids := model.tokenizer.encode(text)):
         start = model.tokenizer.start_id
         if (start := min(model.end_ids, default=None) if start is None else start) is None:
             raise UsageError("This model has no start token, so it needs a prompt.")
         ids = [start]
-    return Prompt(text, Window(ids))
+    return Prompt(str(text), Window(ids))
 
 
-def stream(model: Model, prompt: Prompt, settings: Settings) -> Iterator[Piece | Sample]:
+def stream(
+    model: Checkpoint, prompt: Prompt, settings: GenerationSettings
+) -> Iterator[Piece | Sample]:
     """One sample, piece by piece and then whole."""
     return _write(model, [_Draft(model, prompt, settings, 0)])
 
 
 def generate(
-    model: Model, prompts: Iterable[Prompt], settings: Settings, samples: int = 1
+    model: Checkpoint, prompts: Iterable[Prompt], settings: GenerationSettings, samples: int = 1
 ) -> Iterator[Sample]:
     """`samples` continuations of each prompt, in order, computed in batches."""
     drafts = (
@@ -101,7 +106,7 @@ def generate(
         yield from (event for event in _write(model, batch) if isinstance(event, Sample))
 
 
-def _write(model: Model, drafts: list["_Draft"]) -> Iterator[Piece | Sample]:
+def _write(model: Checkpoint, drafts: list["_Draft"]) -> Iterator[Piece | Sample]:
     decoder, going, delivered = Decoder(model, drafts[0].settings.max_tokens), drafts, 0
     while going:
         started = time.perf_counter()
@@ -119,7 +124,9 @@ def _write(model: Model, drafts: list["_Draft"]) -> Iterator[Piece | Sample]:
 class _Draft:
     """A sample while it is being written."""
 
-    def __init__(self, model: Model, prompt: Prompt, settings: Settings, number: int) -> None:
+    def __init__(
+        self, model: Checkpoint, prompt: Prompt, settings: GenerationSettings, number: int
+    ) -> None:
         self.model, self.prompt, self.settings, self.window = model, prompt, settings, prompt.window
         self.seen = set(self.window.ids)
         self.ids: list[int] = []

@@ -29,11 +29,10 @@ def rope_frequencies(rope: Rope, head_width: int) -> Array:
         low, high, context = rope.llama3
         turns_in_context = frequencies * context / (2 * np.pi)
         unstretched = ((turns_in_context - low) / (high - low)).clip(0, 1)
-    all_frequencies = np.zeros(head_width // 2, np.float32)  # the rest of the head stands still
-    all_frequencies[: turning // 2] = (
-        1 - unstretched
-    ) * frequencies / rope.stretch + unstretched * frequencies
-    return all_frequencies
+    frequencies = (1 - unstretched) * frequencies / rope.stretch + unstretched * frequencies
+    return np.pad(
+        frequencies, (0, (head_width - turning) // 2)
+    )  # the rest of the head stands still
 
 
 def rope_rotations(positions: Ids, frequencies: Array) -> Array:

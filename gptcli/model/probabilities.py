@@ -32,10 +32,8 @@ def _cross_entropy_derivative(losses: Array, logits: Array, targets: Ids) -> Rul
     def rule(dy: Array) -> Array:
         rows, right = logits.reshape(targets.size, -1), (np.arange(targets.size), targets.ravel())
         counts = right[1] != IGNORED
-        weight, log_total = (
-            dy.ravel() * counts,
-            np.where(counts, losses.ravel() + rows[right], np.inf),
-        )
+        weight = dy.ravel() * counts
+        log_total = np.where(counts, losses.ravel() + rows[right], np.inf)
         dlogits = _probabilities_times(rows, log_total[:, None], weight[:, None])
         dlogits[right] -= weight
         return dlogits.reshape(logits.shape)
@@ -49,10 +47,8 @@ def cross_entropy(logits: Array, targets: Ids) -> Array:
     """The loss at each position, -log softmax(logits)[target]: [..., vocab] → [...]."""
     top, total = _sum_of_exps(logits)
     right = logits.reshape(targets.size, -1)[np.arange(targets.size), targets.ravel()]
-    losses: Array = (np.log(total) + (top - right.reshape(top.shape)))[..., 0] * (
-        targets != IGNORED
-    )
-    return losses
+    losses = np.log(total) + (top - right.reshape(top.shape))
+    return np.where(targets == IGNORED, 0, losses[..., 0])
 
 
 @fused

@@ -28,7 +28,7 @@ class Message(TypedDict):
 
 
 def encode_chat(tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
-    """Ids up to the start of the reply. Only the template can write special tokens."""
+    """With the start of the reply, if none ends it. Only the template can write special tokens."""
     if tokenizer.specials and not tokenizer.allow_special:
         # Each special spelling in a message gets a break inside, and the parts are encoded apart.
         spelled = re.compile("|".join(map(re.escape, tokenizer.specials)))
@@ -53,7 +53,12 @@ def _render(tokenizer: Tokenizer, messages: Sequence[Message]) -> str:
     source = chat_template(tokenizer)
     roles = ("bos_token", "eos_token", "pad_token", "unk_token")
     names = {role: spelling for role in roles if (spelling := tokenizer.named(role))}
-    given = {"messages": messages, "add_generation_prompt": True, "tools": None, "documents": None}
+    given = {
+        "messages": messages,
+        "add_generation_prompt": messages[-1]["role"] != "assistant",
+        "tools": None,
+        "documents": None,
+    }
     request = json.dumps([source, given | names])
     with _ONE_AT_A_TIME:
         worker = _worker()

@@ -15,7 +15,7 @@ from tokenizers import decoders, models, pre_tokenizers
 from gptcli.errors import GptError, UsageError, note
 from gptcli.text.lines import Line, described
 from gptcli.text.stretches import STRETCH, Span, Stretch, in_stretches
-from gptcli.text.tokens import PackedSpans, Tokens
+from gptcli.text.tokens import Encoded, PackedSpans, Tokens
 
 # Byte-level vocabularies spell each byte as one printable character: a space is Ġ.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -70,7 +70,10 @@ class Tokenizer:
         return self.encode_many([text])[0]
 
     def encode_many(self, texts: Sequence[str]) -> list[list[int]]:
-        return [self._start(ids) + ids for ids in self._ids(texts, True, self.allow_special)]
+        rows = zip(texts, self._ids(texts, True, self.allow_special), strict=True)
+        return [
+            [*t.tokens.ids] if type(t) is Encoded else self._start(ids) + ids for t, ids in rows
+        ]
 
     def encode_bare(self, texts: Sequence[str], special: bool | None = None) -> list[list[int]]:
         """Ids for these characters alone, with nothing added."""
@@ -98,6 +101,8 @@ class Tokenizer:
         return list(map(self._tokens, texts, encodings))
 
     def _tokens(self, text: str, encoding: tokenizers.Encoding) -> Tokens:
+        if isinstance(text, Encoded):
+            return text.tokens
         if len(text) > STRETCH:
             return self._long_tokens(text)
         self._check(text, ids := encoding.ids)
@@ -156,6 +161,8 @@ class Tokenizer:
             encodings = self.backend.encode_batch_fast(_short(texts), add_special_tokens=add)
         encoded = [each.ids for each in encodings]
         for index, text in enumerate(texts):
+            if type(text) is Encoded:
+                continue
             if len(text) > STRETCH:
                 before, after = self.added_around() if add else ([], [])
                 own = chain.from_iterable(part.ids for part in self.encode_long([text], special))
@@ -247,5 +254,5 @@ class Tokenizer:
 
 
 def _short(texts: Sequence[str]) -> list[str]:
-    """With a blank in the place of each text that must go in stretches."""
-    return [text if len(text) <= STRETCH else "" for text in texts]
+    """With a blank in the place of each text that must go in stretches, or has its tokens."""
+    return [text if len(text) <= STRETCH and type(text) is not Encoded else "" for text in texts]

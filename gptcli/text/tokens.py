@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any, Literal
 
 from gptcli.errors import UsageError
+from gptcli.result import Result
 from gptcli.text.lines import blocks, described
 from gptcli.text.stretches import Span
 
@@ -42,7 +43,7 @@ class PackedSpans(Sequence[Span | None]):
 
 
 @dataclass(frozen=True)
-class Tokens:
+class Tokens(Result):
     text: str
     ids: list[int]
     labels: list[str]  # readable: " and", "è", "<0xF0><0x9F>" for part of a character
@@ -90,6 +91,12 @@ class Tokens:
         raise UsageError(f"The word {word!r} is not in {described(self.text)}.")
 
 
+class Encoded(str):
+    """A text whose tokens are settled, because it was given as ids."""
+
+    tokens: Tokens
+
+
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 
 
@@ -104,7 +111,11 @@ def _run_of_letters(text: str) -> str:
 
 
 def is_word(text: str) -> bool:
-    return len(text) <= 64 and bool(re.fullmatch(_run_of_letters(text), text))
+    return (
+        len(text) <= 64
+        and not isinstance(text, Encoded)
+        and bool(re.fullmatch(_run_of_letters(text), text))
+    )
 
 
 def distinct_words(chunks: Iterable[str]) -> set[str]:

@@ -91,9 +91,7 @@ class Dataset:
             index = (number * stride + shift) % total
             if self._starts:
                 line = self._line(index)
-                start = int(
-                    nudge * max(len(line) - length, 0)
-                )  # a long line gives a part of itself
+                start = int(nudge * max(len(line) - length, 0))  # a part of a long line
                 rows.append(line[start : start + length + 1])
                 continue
             spare = self.tokens - total * length + 1  # each pass cuts its windows at new places

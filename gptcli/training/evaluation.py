@@ -9,7 +9,7 @@ import numpy as np
 from gptcli.arrays import Array, Ids
 from gptcli.engine.cpu.threads import Team
 from gptcli.engine.policy import ENDLESS, LARGE, job
-from gptcli.generation.generate import Settings, generate, prompt_of
+from gptcli.generation.generate import GenerationSettings, generate, prompt_of
 from gptcli.model.parameters import count_parameters
 from gptcli.running.scoring import losses
 from gptcli.training import sizing
@@ -57,9 +57,8 @@ class Evaluator:
     def closing_seconds(self, tally: Tally) -> float:
         """For the last check, the final measurement and the sample."""
         tokens = self._sample_tokens * (1 + self.final_share)
-        return (
-            tokens * tally.seconds / tally.tokens / 2.8 + 2 * self._writing_seconds
-        )  # no backward
+        forward_seconds = tally.seconds / tally.tokens / 2.8  # there is no backward pass
+        return tokens * forward_seconds + 2 * self._writing_seconds
 
     @property
     def covers_all(self) -> bool:
@@ -114,7 +113,7 @@ class Evaluator:
     def write(self, tokens: int) -> str:
         """A sample from an empty prompt: some text, or a few whole lines."""
         model, lines = self._run.model, bool(self._data.lines)
-        settings = Settings(min(tokens, model.config.context), seed=self._run.plan.seed)
+        settings = GenerationSettings(min(tokens, model.config.context), seed=self._run.plan.seed)
         samples = generate(
             model, [prompt_of(model, "")], settings, max(tokens // 12, 1) if lines else 1
         )

@@ -19,8 +19,8 @@ class Interruption:
 
 
 @contextmanager
-def interruptible(*, for_good: bool = False) -> Iterator[Interruption]:
-    """However often the signal comes. `for_good` ignores it afterwards too, for a clean exit."""
+def interruptible() -> Iterator[Interruption]:
+    """However often the signal comes."""
     interruption = Interruption()
 
     def handle(number: int, _: object) -> None:
@@ -38,5 +38,4 @@ def interruptible(*, for_good: bool = False) -> Iterator[Interruption]:
         yield interruption
     finally:
         for number, handler in earlier.items():
-            is_ignored = for_good and interruption.stop.is_set()
-            signal.signal(number, signal.SIG_IGN if is_ignored else handler)
+            signal.signal(number, handler)

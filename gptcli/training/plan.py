@@ -17,7 +17,7 @@ from gptcli.training.corpus import Corpus
 from gptcli.training.dataset import Dataset
 from gptcli.training.optimizer import Rates
 from gptcli.training.presets import Recipe
-from gptcli.training.settings import OptimizerName, Settings
+from gptcli.training.settings import OptimizerName, TrainingSettings
 
 MICRO_BATCH = 1100  # tokens that go through the model together
 _SHORT_ROWS = ((0.4, 32), (0.75, 64))  # (until this progress, tokens a row)
@@ -92,12 +92,12 @@ class Plan:
         return max(min(thread_count(), self.batch, int(step_work / 0.003), sizing.MOST_WORKERS), 1)
 
 
-def filled(settings: Settings, **defaults: Any) -> Settings:
+def filled(settings: TrainingSettings, **defaults: Any) -> TrainingSettings:
     """The settings, with these values where they have none."""
     return replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})
 
 
-def choose_shape(settings: Settings, corpus: Corpus, work: float) -> Settings:
+def choose_shape(settings: TrainingSettings, corpus: Corpus, work: float) -> TrainingSettings:
     """What must be settled before there is a tokenizer."""
     layers, width, heads = sizing.shape_for(work * (1.5 if corpus.lines else 1), corpus.size)
     if settings.width:  # heads of about 32, and even, as RoPE needs
@@ -121,7 +121,9 @@ def choose_shape(settings: Settings, corpus: Corpus, work: float) -> Settings:
     return filled(settings, vocab_size=usual.get(settings.tokenizer or ""))
 
 
-def choose_context(settings: Settings, data: Dataset, work: float, source: Config | None) -> int:
+def choose_context(
+    settings: TrainingSettings, data: Dataset, work: float, source: Config | None
+) -> int:
     if source and (settings.context or 0) > source.context:
         raise UsageError(
             f"--context must be at most {source.context:,}, that of the model being tuned."
@@ -138,7 +140,7 @@ def choose_context(settings: Settings, data: Dataset, work: float, source: Confi
     return min(usual, source.context) if source else usual
 
 
-def architecture(settings: Settings, recipe: Recipe, vocab_size: int) -> Config:
+def architecture(settings: TrainingSettings, recipe: Recipe, vocab_size: int) -> Config:
     assert settings.width and settings.heads and settings.layers and settings.context
     width, heads = settings.width, settings.heads
     features = {
@@ -152,7 +154,7 @@ def architecture(settings: Settings, recipe: Recipe, vocab_size: int) -> Config:
 
 
 def make_plan(
-    settings: Settings, recipe: Recipe, config: Config, data: Dataset, work: float
+    settings: TrainingSettings, recipe: Recipe, config: Config, data: Dataset, work: float
 ) -> Plan:
     """Batch, steps, rates and regularisation. A value that the user gave is kept."""
     assert settings.context and settings.seed is not None
@@ -208,7 +210,9 @@ def check_memory(config: Config, length: int, rows: int = 1, workers: int = 1) -
     )
 
 
-def _rates(settings: Settings, recipe: Recipe, optimizer: OptimizerName, steps: int) -> Rates:
+def _rates(
+    settings: TrainingSettings, recipe: Recipe, optimizer: OptimizerName, steps: int
+) -> Rates:
     """The recipe's rates, lower for a long run and for lists of lines."""
     rates, from_zero = recipe.rates[optimizer], settings.preset == "default"
     calm = min(max((2000 / steps) ** 0.25, 0.5), 0.7 if from_zero and settings.lines else 1)
@@ -221,7 +225,7 @@ def _rates(settings: Settings, recipe: Recipe, optimizer: OptimizerName, steps: 
 
 
 def _rounds(
-    settings: Settings, count: int, passes: float, steps: int, rate: float
+    settings: TrainingSettings, count: int, passes: float, steps: int, rate: float
 ) -> tuple[Round, ...]:
     """`count` rounds of so many passes and steps, each with its weight decay and dropout.
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from gptcli.checkpoint.folder import Folder
-from gptcli.checkpoint.loading import Model, load_model
+from gptcli.checkpoint.loading import Checkpoint, load_model
 from gptcli.checkpoint.locate import locate
 from gptcli.checkpoint.vocabulary import read_tokenizer
 from gptcli.errors import GptError, UsageError, note
@@ -28,7 +28,7 @@ from gptcli.training.dataset import Dataset
 from gptcli.training.documents import Reader
 from gptcli.training.presets import PRESETS, Recipe, fine_tuning, first_weights
 from gptcli.training.record import State
-from gptcli.training.settings import Settings
+from gptcli.training.settings import TrainingSettings
 
 _SAMPLE_A_TOKEN = 500  # bytes of text that BPE learns from, for each token that it must find
 _MOST_UNKNOWN = 0.1  # of the tokens
@@ -37,9 +37,9 @@ _SHAPE = ("tokenizer", "vocab_size", "preset", "positions", "layers", "heads", "
 
 @dataclass(frozen=True)
 class Prepared:
-    settings: Settings  # with every choice written in
+    settings: TrainingSettings  # with every choice written in
     plan: planning.Plan
-    model: Model
+    model: Checkpoint
     training: Dataset
     validation: Dataset
     corpus: Corpus
@@ -48,7 +48,7 @@ class Prepared:
 
 @contextmanager
 def prepared(
-    settings: Settings, folder: Folder, state: State, started: float
+    settings: TrainingSettings, folder: Folder, state: State, started: float
 ) -> Iterator[Prepared]:
     """A state with a fingerprint is being resumed, and the folder supplies the model."""
     fingerprint = state.fingerprint
@@ -109,12 +109,12 @@ def prepared(
         else:
             require_tokens_apart(config)
             transformer = Transformer(config, first_weights(config, recipe.spread, plan.seed))
-        model = Model(str(folder.path), folder, tokenizer, transformer, end_ids)
+        model = Checkpoint(str(folder.path), folder, tokenizer, transformer, end_ids)
         del source  # Windows cannot replace a file that is still mapped
         yield Prepared(_resolved(settings, plan), plan, model, training, validation, corpus, work)
 
 
-def _source(settings: Settings, folder: Folder) -> Model | None:
+def _source(settings: TrainingSettings, folder: Folder) -> Checkpoint | None:
     if settings.source is None:
         return None
     if fixed := [name for name in _SHAPE if name in settings.given()]:
@@ -130,13 +130,13 @@ def _source(settings: Settings, folder: Folder) -> Model | None:
     return source
 
 
-def _recipe(settings: Settings, source: Model | None) -> Recipe:
+def _recipe(settings: TrainingSettings, source: Checkpoint | None) -> Recipe:
     if settings.source is None or source is None:
         return PRESETS[settings.preset or "default"]
     return fine_tuning(source.transformer)
 
 
-def _with_defaults(settings: Settings, recipe: Recipe) -> Settings:
+def _with_defaults(settings: TrainingSettings, recipe: Recipe) -> TrainingSettings:
     fixed = recipe.fixed.given()
     if settings.time:
         fixed.pop("steps", None)
@@ -146,7 +146,7 @@ def _with_defaults(settings: Settings, recipe: Recipe) -> Settings:
     )
 
 
-def _read_corpus(settings: Settings, directory: Path, scratch: IO[bytes]) -> Corpus:
+def _read_corpus(settings: TrainingSettings, directory: Path, scratch: IO[bytes]) -> Corpus:
     def place(name: str) -> Path:
         return Path(name) if name == "-" or directory == Path.cwd() else directory / name
 
@@ -161,11 +161,13 @@ def _read_corpus(settings: Settings, directory: Path, scratch: IO[bytes]) -> Cor
     return Corpus(list(map(place, settings.corpus or [])), validation, reader, scratch)
 
 
-def _learns_tokenizer(settings: Settings) -> bool:
+def _learns_tokenizer(settings: TrainingSettings) -> bool:
     return not settings.source and settings.tokenizer in (None, "bpe", "char", "word")
 
 
-def _settle_special_spellings(settings: Settings, corpus: Corpus, tokenizer: Tokenizer) -> None:
+def _settle_special_spellings(
+    settings: TrainingSettings, corpus: Corpus, tokenizer: Tokenizer
+) -> None:
     """A few are text that mentions them. Many could be either that, or meant as tokens."""
     tokenizer.allow_special = bool(settings.allow_special)
     if settings.allow_special or settings.raw or not tokenizer.specials:
@@ -189,7 +191,7 @@ def _check_unknown(share: float) -> None:
     note(f"{share:.1%} of the corpus is not in this model's vocabulary, and becomes one token.")
 
 
-def _tokenizer(settings: Settings, corpus: Corpus) -> Tokenizer:
+def _tokenizer(settings: TrainingSettings, corpus: Corpus) -> Tokenizer:
     size, lines = settings.vocab_size or 0, corpus.lines
     everything: Iterable[str] = chain(corpus.texts(), corpus.texts(held_out=True))
     match settings.tokenizer:
@@ -202,7 +204,7 @@ def _tokenizer(settings: Settings, corpus: Corpus) -> Tokenizer:
     return read_tokenizer(locate(settings.tokenizer or "", weights=False))
 
 
-def _resolved(settings: Settings, plan: planning.Plan) -> Settings:
+def _resolved(settings: TrainingSettings, plan: planning.Plan) -> TrainingSettings:
     first, last = plan.rounds[0], plan.rounds[-1]
     if first.weight_decay == last.weight_decay:  # or else no one value would repeat the run
         settings = replace(settings, weight_decay=first.weight_decay, dropout=first.dropout)

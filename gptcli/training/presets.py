@@ -14,7 +14,7 @@ from gptcli.model.config import Config
 from gptcli.model.parameters import count_parameters, weight_shapes
 from gptcli.model.transformer import Transformer
 from gptcli.training.optimizer import Rates
-from gptcli.training.settings import Settings
+from gptcli.training.settings import TrainingSettings
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Recipe:
     spread: float | None = None  # of the first weights; None is the scheme in `first_weights`
     cooldown: float = 0.6  # the last share of the run, in which the rate falls to zero
     warm_up: int = 0  # steps
-    fixed: Settings = field(default_factory=Settings)  # what it settles, unless the user does
+    fixed: TrainingSettings = field(default_factory=TrainingSettings)  # unless the user sets them
 
 
 _TUNED_BETAS = (0.6, 0.99)
@@ -62,7 +62,7 @@ PRESETS = {
         rates=dict.fromkeys(("muon", "adamw"), Rates(0.01, 0.01, 0.01, 0.01, (0.85, 0.99))),
         spread=0.08,
         cooldown=1.0,
-        fixed=Settings(
+        fixed=TrainingSettings(
             lines=True,
             tokenizer="char",
             layers=1,
@@ -88,7 +88,7 @@ _FINE_TUNING = Recipe(
         "muon": Rates(2e-3, 2e-4, 2e-4, 2e-4),
     },
     warm_up=3,
-    fixed=Settings(optimizer="adamw", weight_decay=0.0, dropout=0.0),
+    fixed=TrainingSettings(optimizer="adamw", weight_decay=0.0, dropout=0.0),
 )
 
 
@@ -98,7 +98,7 @@ def fine_tuning(model: Transformer) -> Recipe:
     for preset in PRESETS.values() if count_parameters(config) <= LARGE else ():
         is_as_wide = config.mlp_width == preset.mlp_ratio * config.width
         if is_as_wide and preset.features.items() <= features.items():
-            return replace(_scaled(preset, 1 / 3), warm_up=10, fixed=Settings())
+            return replace(_scaled(preset, 1 / 3), warm_up=10, fixed=TrainingSettings())
     # Adam moves each weight by about the learning rate, so small weights need a lower one.
     matrices = (
         w for name, w in model.weights.items() if name.startswith("blocks.") and w.ndim == 2

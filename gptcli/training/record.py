@@ -9,11 +9,11 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from gptcli.arrays import Array
 from gptcli.checkpoint.folder import Folder
-from gptcli.checkpoint.loading import Model
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.checkpoint.saving import write_model
 from gptcli.checkpoint.tensors import write_tensors
 from gptcli.errors import GptError
-from gptcli.training.settings import Settings
+from gptcli.training.settings import TrainingSettings
 from gptcli.training.workspace import REQUEST
 
 SETTINGS, METRICS, STATE = "train.yaml", "metrics.jsonl", "run.json"
@@ -112,9 +112,9 @@ def read_metrics(folder: Folder) -> list[Metric]:
 
 
 def save(
-    model: Model,
+    model: Checkpoint,
     weights: Mapping[str, Array],
-    settings: Settings,
+    settings: TrainingSettings,
     state: State,
     metrics: list[Metric],
     history: Mapping[str, Array],
@@ -145,7 +145,7 @@ def save(
         (folder.path / name).unlink()
 
 
-def _yaml(settings: Settings, state: State) -> str:
+def _yaml(settings: TrainingSettings, state: State) -> str:
     heading = "# `gpt train -c train.yaml` repeats this run. Paths are as they were typed.\n"
     if settings.time and state.report:
         heading += (

@@ -10,10 +10,12 @@ from gptcli.errors import UsageError
 from gptcli.files import replacing
 from gptcli.training import workspace
 from gptcli.training.record import State
-from gptcli.training.settings import Settings, parse_settings
+from gptcli.training.settings import TrainingSettings, parse_settings
 
 
-def choose_folder(settings: Settings, output: Path | None, resume: bool, overwrite: bool) -> Path:
+def choose_folder(
+    settings: TrainingSettings, output: Path | None, resume: bool, overwrite: bool
+) -> Path:
     if resume and overwrite:
         raise UsageError("Choose --resume or --overwrite, not both.")
     if overwrite and output is None:
@@ -32,7 +34,7 @@ def choose_folder(settings: Settings, output: Path | None, resume: bool, overwri
     return output
 
 
-def write_request(folder: Folder, settings: Settings) -> State:
+def write_request(folder: Folder, settings: TrainingSettings) -> State:
     """Written at once, so that even a run killed before its first checkpoint can start over."""
     state = State(settings.given(), str(Path.cwd()))
     with replacing(folder.path / workspace.REQUEST) as scratch:
@@ -40,7 +42,7 @@ def write_request(folder: Folder, settings: Settings) -> State:
     return state
 
 
-def resumed(asked: Settings, state: State) -> Settings:
+def resumed(asked: TrainingSettings, state: State) -> TrainingSettings:
     """The run's own settings. Its text may have moved, since the fingerprint vouches for it."""
     # Before `raw` was a setting, every file was read as plain text.
     own = {"raw": True} | state.settings if state.fingerprint else state.settings

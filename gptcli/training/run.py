@@ -6,8 +6,9 @@ import time
 from bisect import bisect_right
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
+from typing import Any
 
 from gptcli.arrays import Array
 from gptcli.checkpoint.runs import forget_run, remember_run
@@ -19,11 +20,12 @@ from gptcli.limits import keep_freed_memory
 from gptcli.model.parameters import count_parameters
 from gptcli.training import record, request, verdict, workspace
 from gptcli.training.evaluation import Evaluator
+from gptcli.training.events import Event, Planned, Progress, Saved, Trained
 from gptcli.training.loop import Tally, training_loop
 from gptcli.training.optimizer import Optimizer
 from gptcli.training.preparation import Prepared, prepared
 from gptcli.training.record import Metric, Report, State
-from gptcli.training.settings import Settings
+from gptcli.training.settings import TrainingSettings
 
 _CHECKPOINT_EVERY = 40.0  # seconds
 _CURVE_POINTS = 100
@@ -31,33 +33,8 @@ _RETRIES, _CALMER = 2, 5  # a rate that the planner chose is divided by so much,
 _SAVING_SPEED = 2e8  # bytes a second that a disk can be counted on for
 
 
-@dataclass(frozen=True)
-class Progress:
-    fraction: float
-    step: int
-    loss: float
-    tokens_per_second: float
-
-
-@dataclass(frozen=True)
-class Finished:
-    report: Report
-    metrics: list[Metric]
-
-
-@dataclass(frozen=True)
-class Stopped:
-    """Interrupted, and saved."""
-
-    folder: Path
-    step: int
-
-
-Event = Prepared | Progress | Finished | Stopped
-
-
 def train(
-    settings: Settings,
+    settings: TrainingSettings,
     output: Path | None = None,
     *,
     resume: bool = False,
@@ -76,9 +53,8 @@ def train(
             settings = request.resumed(settings, state)
         if state and state.report:
             note(f"The run in {folder.path} had already finished.")
-            yield Finished(
-                replace(Report(**state.report), model=str(folder.path)), record.read_metrics(folder)
-            )
+            report: dict[str, Any] = state.report | {"model": str(folder.path)}
+            yield Trained(**report, metrics=record.read_metrics(folder))
             return
         if not settings.corpus:
             raise UsageError(f"There is no run to resume in {folder.path}.")
@@ -91,7 +67,17 @@ def train(
                 if is_new:  # nothing was trained, so nothing is left behind
                     (folder.path / workspace.REQUEST).unlink()
                 raise
-            yield run
+            plan = run.plan
+            size = count_parameters(plan.config)
+            yield Planned(
+                run.model.name,
+                plan.config,
+                size,
+                run.training.tokens,
+                plan.length,
+                plan.steps,
+                run.settings.time,
+            )
             workers = stack.enter_context(team(run.plan.workers, small=True))
             attempt = _Run(run, state, workers, started, 0 if settings.lr else _RETRIES)
             try:
@@ -201,7 +187,9 @@ class _Run:
                 self._checkpoint()
                 saved = time.monotonic()
                 if stop.is_set():
-                    yield Stopped(self.run.model.folder.path, tally.steps)
+                    yield Saved(
+                        run.model.folder.path, tally.steps, "-" in (self.settings.corpus or [])
+                    )
                     return
         yield self._finish()
 
@@ -231,7 +219,7 @@ class _Run:
         losses, self.losses = self.losses, []
         return statistics.fmean(losses) if losses else None
 
-    def _finish(self) -> Finished:
+    def _finish(self) -> Trained:
         evaluator, tally, run = self.evaluator, self.tally, self.run
         loss, parameters = evaluator.final_loss(), count_parameters(run.plan.config)
         sample = (evaluator.best_metric.sample or "") if parameters > LARGE else evaluator.write(96)
@@ -251,7 +239,8 @@ class _Run:
         )
         self._save(evaluator.best, State(self.settings.given(), report=asdict(report)), {})
         verdict.advise(report, evaluator.best_metric)
-        return Finished(replace(report, seconds=self.seconds), evaluator.metrics)
+        done = asdict(replace(report, seconds=self.seconds))
+        return Trained(**done, metrics=evaluator.metrics, fine_tuned=bool(self.settings.source))
 
     def _checkpoint(self) -> None:
         """When it happens depends on the clock, so it must change nothing about the run."""

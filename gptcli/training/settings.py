@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
@@ -20,7 +21,7 @@ LARGEST_FILE = 2**20
 
 
 @dataclass(frozen=True)
-class Settings:
+class TrainingSettings:
     corpus: list[str] | None = None
     val: str | None = None
     encoding: str | None = None
@@ -56,7 +57,7 @@ class Settings:
         return yaml.safe_dump(self.given(), sort_keys=False, allow_unicode=True)
 
 
-def parse_settings(values: Mapping[str, Any]) -> Settings:
+def parse_settings(values: Mapping[str, Any]) -> TrainingSettings:
     """Check each value. Numbers may arrive as text, so `lr: 1e-3` is one."""
     parsed = {}
     for written, value in values.items():
@@ -70,10 +71,10 @@ def parse_settings(values: Mapping[str, Any]) -> Settings:
                 parsed["source" if key == "from" else key] = read(value)
         except (ValueError, TypeError, KeyError, OverflowError):
             raise UsageError(f"{written} must be {expected}, not {str(value)[:40]!r}.") from None
-    return Settings(**parsed)
+    return TrainingSettings(**parsed)
 
 
-def combine(file: Path | None, flags: Mapping[str, Any]) -> Settings:
+def combine(file: Path | None, flags: Mapping[str, Any]) -> TrainingSettings:
     """Flags win. A length given as a flag replaces the file's, whether in steps or in time."""
     given = parse_settings(flags).given()
     from_file = read_settings(file).given() if file else {}
@@ -84,7 +85,7 @@ def combine(file: Path | None, flags: Mapping[str, Any]) -> Settings:
     return parse_settings(from_file | given)
 
 
-def read_settings(path: Path) -> Settings:
+def read_settings(path: Path) -> TrainingSettings:
     """Paths in the file mean what they would on the command line."""
     if path.is_file() and path.stat().st_size > LARGEST_FILE:
         raise UsageError(f"{path} is over 1 MB, which is too large for a settings file.")
@@ -147,7 +148,9 @@ def _choice(options: Any) -> Reader:
 
 def _text(value: Any) -> str:
     return str(
-        _require(isinstance(value, str | Path) and bool(value) and "\0" not in str(value), value)
+        _require(
+            isinstance(value, str | os.PathLike) and bool(value) and "\0" not in str(value), value
+        )
     )
 
 

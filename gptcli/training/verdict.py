@@ -2,14 +2,16 @@
 
 from gptcli.errors import GptError, note
 from gptcli.training.record import Metric, Report
-from gptcli.training.settings import Settings
+from gptcli.training.settings import TrainingSettings
 
 
 class NothingLearned(GptError):
     """No step gave better weights than those that the run began with."""
 
 
-def nothing_learned(settings: Settings, first_loss: float, chose_rate: bool) -> NothingLearned:
+def nothing_learned(
+    settings: TrainingSettings, first_loss: float, chose_rate: bool
+) -> NothingLearned:
     if chose_rate:
         cause = f"Try an --lr below {settings.lr:g}."
     elif settings.val:

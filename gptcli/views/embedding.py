@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from rich.text import Text
 
-from gptcli.analysis.embedding import Embeddings, Search, Similarities
+from gptcli.analysis.embedding import Search, Similarities, TokenVectors
 from gptcli.analysis.neighbours import Neighbours
 from gptcli.arrays import Array
 from gptcli.text.lines import excerpt
@@ -89,17 +89,10 @@ class VectorView(View):
 
 @dataclass
 class TokenVectorsView(View):
-    result: Embeddings
-    text: str
-    ids: list[int]
+    result: TokenVectors
 
     def data(self) -> Mapping[str, Any]:
-        return {
-            "text": self.text,
-            "tokens": self.result.texts,
-            "ids": self.ids,
-            "vectors": self.result.vectors,
-        }
+        return fields_of(self.result)
 
     def array(self) -> Array:
         return self.result.vectors
@@ -110,15 +103,17 @@ class TokenVectorsView(View):
     def rows(self) -> Iterable[Row]:
         return (
             [Token(t), *v]
-            for t, v in zip(self.result.texts, self.result.vectors.tolist(), strict=True)
+            for t, v in zip(self.result.tokens, self.result.vectors.tolist(), strict=True)
         )
 
     def draw(self, width: int) -> Drawing:
-        labels, vectors = list(map(Token, self.result.texts)), self.result.vectors
+        labels, vectors = list(map(Token, self.result.tokens)), self.result.vectors
         label = widest(labels, 14)
         yield title(f"Each token's row of the embedding table: {len(labels)} × {vectors.shape[1]}")
         yield ""
-        for name, token, vector in zip(labels[:_SHOWN_TOKENS], self.ids, vectors, strict=False):
+        for name, token, vector in zip(
+            labels[:_SHOWN_TOKENS], self.result.ids, vectors, strict=False
+        ):
             yield line(
                 fitted(name, label),
                 (f"{token:>7} ", GREY),

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gptcli.errors import UsageError
+from gptcli.files import replacing
 from gptcli.views.escaping import spreadsheet_cell
 from gptcli.views.pages import PICTURE_WIDTH, render, terminal_svg
 from gptcli.views.view import View, fields_of
@@ -108,8 +109,18 @@ def _html(path: Path, views: Iterable[View], many: bool) -> None:
     path.write_text(view.html() or render("picture.html", picture=_picture(view)), encoding="utf-8")
 
 
+def save(path: Path, views: Iterable[View], many: bool = False) -> None:
+    """`views` may be lazy: the name is checked before any of them is computed."""
+    if (kind := path.suffix.lower()) not in _WRITERS:
+        raise UsageError(f"The name after -o must end in one of {', '.join(_WRITERS)}.")
+    if many and kind in (".svg", ".html"):
+        raise UsageError("A picture shows one result. For many, save as .json or .csv.")
+    with replacing(path) as scratch:
+        _WRITERS[kind](scratch, views, many)
+
+
 # The flag says that there is a view for each of many inputs.
-WRITERS: dict[str, Callable[[Path, Iterable[View], bool], None]] = {
+_WRITERS: dict[str, Callable[[Path, Iterable[View], bool], None]] = {
     ".json": _json,
     ".jsonl": _json,
     ".csv": _csv,
@@ -117,4 +128,3 @@ WRITERS: dict[str, Callable[[Path, Iterable[View], bool], None]] = {
     ".svg": _svg,
     ".html": _html,
 }
-PICTURES = (".svg", ".html")

@@ -182,6 +182,10 @@ class ScoreView(View):
         yield from (title(heading), "", table(["word", *header], rows))
 
 
+def view_of_scores(scores: list[Score], by_word: bool = False, totals_only: bool = False) -> View:
+    return ContextView(scores) if scores[0].by_position else ScoreView(scores, by_word, totals_only)
+
+
 def _worst(words: Iterable[tuple[WordScore, ...]]) -> tuple[list[tuple[WordScore, ...]], int]:
     """The most surprising ones, each at its worst, and how many words there are in all."""
 
@@ -199,7 +203,10 @@ def _worst(words: Iterable[tuple[WordScore, ...]]) -> tuple[list[tuple[WordScore
 @dataclass
 class ContextView(View):
     scores: list[Score]
-    uses: list[ContextUse]
+
+    @property
+    def uses(self) -> list[ContextUse]:
+        return [score.by_position for score in self.scores if score.by_position]
 
     def data(self) -> Mapping[str, Any]:
         each = [

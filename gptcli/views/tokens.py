@@ -1,6 +1,6 @@
 """Tokens: with their ids, merge by merge, and across tokenizers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any
 from rich.cells import cell_len
 from rich.text import Text
 
-from gptcli.analysis.fragmentation import Cutting
-from gptcli.analysis.merges import WordSteps
-from gptcli.text.tokenizer import Tokenizer
-from gptcli.text.tokens import Tokens
+from gptcli.analysis.fragmentation import Cuttings
+from gptcli.analysis.merges import Merges
 from gptcli.views.escaping import Token, token_text, visible
 from gptcli.views.style import (
     GREY,
@@ -38,11 +36,11 @@ _SHOWN_TOKENS, _SHOWN_WORDS = 2000, 30
 @dataclass
 class TokensView(View):
     ids: list[int]
-    tokenizer: Tokenizer
+    label: Callable[[list[int]], list[str]]  # a pipe never asks
 
     @cached_property
     def labels(self) -> list[str]:
-        return self.tokenizer.labels(self.ids)
+        return self.label(self.ids)
 
     def data(self) -> Mapping[str, Any]:
         return {"tokens": self.labels, "ids": self.ids}
@@ -103,23 +101,26 @@ class ValueView(View):
 
 @dataclass
 class MergesView(View):
-    tokens: Tokens
-    words: list[WordSteps]
+    result: Merges
 
     def data(self) -> Mapping[str, Any]:
-        return {"tokens": self.tokens.labels, "ids": self.tokens.ids, "words": self.words}
+        return {
+            "tokens": self.result.tokens.labels,
+            "ids": self.result.tokens.ids,
+            "words": self.result.words,
+        }
 
     def header(self) -> Sequence[str]:
         return "word", "step", "rank", "pieces"
 
     def rows(self) -> Iterable[Row]:
-        for word in self.words:
+        for word in self.result.words:
             states = [(None, word.start), *((merge.rank, merge.pieces) for merge in word.merges)]
             for step, (rank, pieces) in enumerate(states):
                 yield Token(word.word), step, rank, " ".join(map(token_text, pieces))
 
     def draw(self, width: int) -> Drawing:
-        for word in self.words:
+        for word in self.result.words:
             ids = " ".join(map(str, word.ids))
             yield title(f"{quoted(word.word)} becomes {counted(len(word.ids), 'token')}: {ids}")
             rows: list[list[str | Text]] = [["", Text("start", GREY), chips(word.start)]]
@@ -140,7 +141,7 @@ class MergesView(View):
 
 @dataclass
 class CuttingsView(View):
-    cuttings: list[Cutting]
+    result: Cuttings
     counts_only: bool = False
 
     def data(self) -> Mapping[str, Any]:
@@ -156,7 +157,7 @@ class CuttingsView(View):
                     "words": [{"word": word, "tokens": pieces} for word, pieces in each.words],
                     "most_fragmented": [word for word, _ in each.most_fragmented()],
                 }
-                for each in self.cuttings
+                for each in self.result.models
             ]
         }
 
@@ -165,11 +166,12 @@ class CuttingsView(View):
 
     def rows(self) -> Iterable[Row]:
         return (
-            [c.model, len(c.tokens), c.tokens_per_word, c.bytes_per_token] for c in self.cuttings
+            [c.model, len(c.tokens), c.tokens_per_word, c.bytes_per_token]
+            for c in self.result.models
         )
 
     def draw(self, width: int) -> Drawing:
-        cuttings = self.cuttings
+        cuttings = self.result.models
         yield table(
             ("model", ">tokens", ">per word", ">bytes each"),
             (

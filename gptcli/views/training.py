@@ -17,6 +17,7 @@ from gptcli.views.view import Drawing, Row, View, fields_of
 
 if TYPE_CHECKING:
     from gptcli.analysis.history import History
+    from gptcli.training.events import Trained
 
 
 def loss_chart(metrics: Sequence[Metric]) -> Chart:
@@ -28,12 +29,10 @@ def loss_chart(metrics: Sequence[Metric]) -> Chart:
 
 @dataclass
 class ReportView(View):
-    report: Report
-    metrics: list[Metric]
-    fine_tuned: bool = False
+    report: "Trained"
 
     def data(self) -> Mapping[str, Any]:
-        return fields_of(self.report)
+        return {spec.name: getattr(self.report, spec.name) for spec in fields(Report)}
 
     def header(self) -> Sequence[str]:
         return "name", "value"
@@ -41,14 +40,17 @@ class ReportView(View):
     def rows(self) -> Iterable[Row]:
         return self.data().items()
 
+    def svg(self) -> str:
+        return loss_chart(self.report.metrics).svg()
+
     def draw(self, width: int) -> Drawing:
         r = self.report
-        yield from (*loss_chart(self.metrics).draw(width, 8), "")
+        yield from (*loss_chart(r.metrics).draw(width, 8), "")
         on = "a sample of the held-out text" if r.val_is_sample else "held-out text"
         on = on if r.val_is_new else "text that it also trained on"
         yield title(f"{r.val_bits_per_byte:.3f} bits per byte on {on} (loss {r.val_loss:.3f})")
-        if self.fine_tuned:
-            checked = [m.val_bits_per_byte for m in self.metrics if m.val_bits_per_byte]
+        if r.fine_tuned:
+            checked = [m.val_bits_per_byte for m in r.metrics if m.val_bits_per_byte]
             yield Text(
                 f"That is {1 - min(checked) / checked[0]:.1%} lower than before fine-tuning."
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich.text import Text
@@ -15,6 +15,9 @@ from gptcli.views.escaping import visible
 from gptcli.views.pages import render
 from gptcli.views.style import caption, title
 from gptcli.views.view import Drawing, Row, View
+
+if TYPE_CHECKING:
+    from gptcli.analysis.history import Drift
 
 _HEADER = ("word", "x", "y", "z", "cluster")
 
@@ -92,25 +95,28 @@ class WordMapView(View):
 class DriftView(View):
     """The same words at several steps of training, marked by the clusters in which they end."""
 
-    maps: dict[int, WordMap]
-    metrics: Sequence[object]
+    result: "Drift"
 
     def data(self) -> Mapping[str, Any]:
-        frames = [{"step": step, **WordMapView(each).data()} for step, each in self.maps.items()]
-        return {"metrics": self.metrics, "frames": frames}
+        frames = [
+            {"step": step, **WordMapView(each).data()} for step, each in self.result.maps.items()
+        ]
+        return {"metrics": self.result.metrics, "frames": frames}
 
     def header(self) -> Sequence[str]:
         return "step", *_HEADER
 
     def rows(self) -> Iterable[Row]:
         return (
-            (step, *row) for step, each in self.maps.items() for row in WordMapView(each).rows()
+            (step, *row)
+            for step, each in self.result.maps.items()
+            for row in WordMapView(each).rows()
         )
 
     def draw(self, width: int) -> Drawing:
-        steps, last = list(self.maps), self.maps[max(self.maps)]
+        steps, last = list(self.result.maps), self.result.maps[max(self.result.maps)]
         for step in dict.fromkeys([steps[0], steps[min(1, len(steps) - 1)], steps[-1]]):
-            view = WordMapView(replace(self.maps[step], clusters=last.clusters))
+            view = WordMapView(replace(self.result.maps[step], clusters=last.clusters))
             yield title(
                 f"Step {step:,}: these two axes show "
                 f"{sum(view.result.shares[:2]):.0%} of the variance"
@@ -122,15 +128,19 @@ class DriftView(View):
         yield from pieces_note(last.pieces)
 
     def svg(self) -> str:
-        last = self.maps[max(self.maps)]
-        paths = np.stack([each.coordinates[:, :2] for each in self.maps.values()], axis=1).tolist()
+        last = self.result.maps[max(self.result.maps)]
+        paths = np.stack(
+            [each.coordinates[:, :2] for each in self.result.maps.values()], axis=1
+        ).tolist()
         chart = WordMapView(last).chart(self._frame())
         trails = [
             replace(label, trail=path) for label, path in zip(chart.labels, paths, strict=True)
         ]
         return replace(
-            chart, title=f"Embeddings drifting over {max(self.maps):,} steps", labels=trails
+            chart, title=f"Embeddings drifting over {max(self.result.maps):,} steps", labels=trails
         ).svg()
 
     def _frame(self) -> list[Point]:
-        return [(x, y) for each in self.maps.values() for x, y, _ in each.coordinates.tolist()]
+        return [
+            (x, y) for each in self.result.maps.values() for x, y, _ in each.coordinates.tolist()
+        ]

@@ -2,7 +2,10 @@
 
 import pytest
 import torch
+from numpy.testing import assert_allclose
 from referee import IOI, theirs
+
+import gptcli
 
 CORRUPT = IOI.replace("John gave", "Mary gave")
 NAMES = ["-m", "gpt2", "--target", "Mary", "--versus", "John", "--json"]
@@ -90,3 +93,12 @@ def test_gradient_times_input(gpt):
     (gradient,) = torch.autograd.grad(logits[MARY] - logits[JOHN], embeddings)
     shares = [token["attribution"] for token in gpt("inspect", "why", IOI, *NAMES).json["tokens"]]
     assert shares == pytest.approx((gradient * embeddings).sum(-1)[0].tolist(), abs=1e-3)
+
+
+def test_gradients_of_attention_patterns():
+    model, tokenizer = theirs("gpt2")
+    output = model(**tokenizer(IOI, return_tensors="pt"), output_attentions=True)
+    logits = output.logits[0, -1]
+    expected = torch.autograd.grad(logits[MARY] - logits[JOHN], output.attentions)
+    found = gptcli.load("gpt2").gradients(IOI, "Mary", "*.attn.pattern", versus="John")
+    assert_allclose(list(found.values()), torch.cat(expected), atol=2e-3)

@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from helpers import ROOT
 from numpy.testing import assert_allclose
 from referee import our_logprobs, their_logprobs
 
+from docs import blocks
 from gptcli.checkpoint.configs import write_config
+from gptcli.checkpoint.families import FAMILIES
 from gptcli.checkpoint.loading import as_batch, load_model
 from gptcli.checkpoint.saving import write_model
 from gptcli.checkpoint.weights import their_tensors
@@ -134,6 +137,13 @@ def test_what_we_save_transformers_reads(kind, settings):
     again = transformers.AutoModelForCausalLM.from_pretrained("ours")
     assert type(again) is type(model)
     assert_allclose(their_logprobs(again, IDS), their_logprobs(model, IDS), atol=1e-4)
+
+
+def test_the_family_that_the_docs_add():
+    model = checkpoint("mistral", MLP | {"num_key_value_heads": 2})
+    with patch.dict(FAMILIES):
+        exec(blocks("docs/architecture.md", "python")[1], {})
+        assert_allclose(our_logprobs(load_model("m"), IDS), their_logprobs(model, IDS), atol=2e-4)
 
 
 @pytest.mark.parametrize("auto", [transformers.AutoModel, transformers.AutoModelForMaskedLM])

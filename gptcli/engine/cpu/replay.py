@@ -20,19 +20,8 @@ Calls = list[Callable[[], object]]
 
 _VIEWS = {"getitem", "reshape", "swapaxes", "transpose", "view", "broadcast_to", "expand_dims"}
 # These change no argument, and the shape of their result does not depend on the numbers.
-_PURE = {
-    "sum",
-    "mean",
-    "max",
-    "min",
-    "var",
-    "std",
-    "cumsum",
-    "clip",
-    "concatenate",
-    "astype",
-    "copy",
-}
+_PURE = {"sum", "mean", "max", "min", "var", "std", "cumsum"}
+_PURE |= {"clip", "concatenate", "astype", "copy"}
 
 
 def record(function: Callable[..., Array], *arguments: Array) -> tuple[Array, Callable[[], None]]:

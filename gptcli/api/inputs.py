@@ -1,0 +1,80 @@
+"""What may stand for a text: a string, token ids or a chat history; or a list of those."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+
+from gptcli.api.arguments import Index, checked
+from gptcli.errors import UsageError, check_index
+from gptcli.text.stream import TextStream
+from gptcli.text.stretches import Span
+from gptcli.text.tokenizer import Tokenizer
+from gptcli.text.tokens import Encoded, Tokens
+
+History = Sequence[Mapping[str, str]]
+Text = str | Sequence[Index] | History
+Texts = Text | Sequence[Text]
+
+Options = ParamSpec("Options")
+Outcome = TypeVar("Outcome")
+
+
+class OneOrMany(Protocol[Options, Outcome]):
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, text: Text = "", /, *args: Options.args, **kwargs: Options.kwargs
+    ) -> Outcome: ...
+    @overload
+    def __call__(
+        self, text: Sequence[Text], /, *args: Options.args, **kwargs: Options.kwargs
+    ) -> list[Outcome]: ...
+
+
+def one_or_many(
+    method: Callable[Concatenate[Any, Texts, Options], list[Outcome]],
+) -> OneOrMany[Options, Outcome]:
+    """The method gives a list. Its caller gets a list only for a list of texts."""
+
+    @wraps(method)
+    def call(self: Any, text: Texts = "", *args: Options.args, **kwargs: Options.kwargs) -> Any:
+        results = method(self, text, *args, **kwargs)
+        return results[0] if is_one(text) else results
+
+    return cast(OneOrMany[Options, Outcome], checked(call))
+
+
+def is_one(text: Texts) -> bool:
+    return isinstance(text, str) or (len(text) > 0 and isinstance(text[0], int | Mapping))
+
+
+def listed(text: Texts) -> Sequence[Any]:
+    return [text] if is_one(text) else text
+
+
+def as_strings(tokenizer: Tokenizer, text: Texts) -> list[str]:
+    """Ids and histories become strings that carry their tokens along."""
+    return [one if isinstance(one, str) else _encoded(tokenizer, one) for one in listed(text)]
+
+
+def messages(history: History) -> list[Any]:
+    for message in history:
+        if not {"role", "content"} <= message.keys():
+            raise UsageError(f"A message needs a role and a content, and this has {list(message)}.")
+    return list(map(dict, history))
+
+
+def _encoded(tokenizer: Tokenizer, given: Sequence[Any]) -> str:
+    if not given:
+        return ""
+    if isinstance(given[0], Mapping):
+        from gptcli.text.chat import encode_chat
+
+        given = encode_chat(tokenizer, messages(given))
+    ids = [check_index("token", token, tokenizer.vocab_size) for token in given]
+    stream, end = TextStream(tokenizer), 0
+    pieces = [stream.add(token) for token in ids]
+    pieces[-1] += stream.finish()
+    spans: list[Span] = [(end, end := end + len(piece)) for piece in pieces]
+    text = Encoded("".join(pieces))
+    text.tokens = Tokens(str(text), ids, tokenizer.labels(ids), spans)
+    return text

@@ -1,0 +1,218 @@
+"""The calls behind `gpt attend` and `gpt inspect`, and the activations themselves."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+from gptcli.api.arguments import Count, Index, checked
+from gptcli.api.inputs import Text, Texts, is_one, one_or_many
+from gptcli.api.loaded import Loaded
+from gptcli.api.writing import Filters
+from gptcli.arrays import Array
+from gptcli.errors import UsageError
+from gptcli.model.taps import matching_names
+
+if TYPE_CHECKING:
+    from gptcli.analysis.activations import Activations
+    from gptcli.analysis.attention import Attention
+    from gptcli.analysis.attribution import Attribution
+    from gptcli.analysis.explanation import Explanation
+    from gptcli.analysis.heads import HeadScores
+    from gptcli.analysis.learning_step import LearningStep
+    from gptcli.analysis.lens import Lens
+    from gptcli.analysis.patching import Patching
+    from gptcli.analysis.prediction import Prediction
+    from gptcli.analysis.surprise import Score
+    from gptcli.analysis.trace import Trace
+
+Target = str | Index  # a token's spelling, or its id
+Head = Index | str  # its number in each layer, or "LAYER.HEAD"
+UserTaps = Mapping[str, Callable[[Array], Any]]
+
+
+class Inside(Loaded):
+    @one_or_many
+    def run(self, text: Texts, taps: UserTaps | None = None) -> list[Array]:
+        """Logits [position, vocab]. A tap returns the array to carry on with, or None."""
+        from gptcli.analysis.activations import all_logits, user_taps
+
+        (model, texts), wrapped = self._ready_for(text), user_taps(self.config, taps or {})
+        return [all_logits(model, ids, wrapped) for ids in model.read_many(texts)]
+
+    @one_or_many
+    def activations(self, text: Texts, *globs: str) -> "list[Activations]":
+        from gptcli.analysis.activations import activations
+
+        (model, texts), names = self._ready_for(text), matching_names(self.config, globs or ["*"])
+        return [activations(model, ids, names) for ids in model.read_many(texts)]
+
+    @one_or_many
+    def gradients(
+        self,
+        text: Texts,
+        target: Target,
+        *globs: str,
+        versus: Target | None = None,
+        taps: UserTaps | None = None,
+    ) -> "list[Activations]":
+        """For each named activation, the gradient of the target's logit after the last token."""
+        from gptcli.analysis.activations import user_taps
+        from gptcli.analysis.gradients import logit_gradients
+
+        (model, texts), names = self._ready_for(text), matching_names(self.config, globs or ["*"])
+        wrapped = user_taps(self.config, taps or {})
+        return [
+            logit_gradients(model, one, target, versus, names, wrapped).gradients for one in texts
+        ]
+
+    @one_or_many
+    def next(
+        self,
+        text: Texts,
+        *,
+        top: Count = 10,
+        temperature: float | Sequence[float] = 1.0,
+        **filters: Unpack[Filters],
+    ) -> "list[Prediction]":
+        from gptcli.analysis.prediction import UNFILTERED, predict
+
+        temperatures = temperature if isinstance(temperature, Sequence) else [temperature]
+        samplings = [
+            replace(UNFILTERED, temperature=each, **filters) for each in temperatures or [1]
+        ]
+        return list(predict(*self._ready_for(text), samplings, top))
+
+    @one_or_many
+    def score(
+        self, text: Texts, *, window: Count | None = None, by_position: bool = False
+    ) -> "list[Score]":
+        """In a list, a text of one token is scored after a start token."""
+        from gptcli.analysis.surprise import context_use, score
+
+        model, texts = self._ready_for(text)
+        scores = score(model, texts, window, lone=not is_one(text))
+        if not by_position:
+            return scores
+        return [replace(each, by_position=context_use(self._ready(), each)) for each in scores]
+
+    @one_or_many
+    def attend(
+        self,
+        text: Texts,
+        *,
+        layer: Index | None = None,
+        head: Head | None = None,
+        layers: Sequence[Index] = (),
+        heads: Sequence[Head] = (),
+        words: bool = False,
+        no_sink: bool = False,
+        each_head: bool = True,
+        shrink_to: Count | None = None,
+    ) -> "list[Attention]":
+        """Without `each_head`, only the mean is kept. A head keeps at most `shrink_to` rows."""
+        from gptcli.analysis.attention import attention
+
+        chosen = self._heads([*layers, layer], [*heads, head])
+        model, texts = self._ready_for(text)
+        options: dict[str, Any] = {
+            "words": words,
+            "no_sink": no_sink,
+            "each_head": each_head,
+            "shrink_to": shrink_to,
+        }
+        return [attention(model, one, *chosen, **options) for one in texts]
+
+    @one_or_many
+    def explain(
+        self,
+        text: Texts,
+        word: str | None = None,
+        *,
+        position: Index | None = None,
+        layer: Index | None = None,
+        head: Head | None = None,
+    ) -> "list[Explanation]":
+        """One row of one head, worked through: by default the last token's, in head 0.0."""
+        from gptcli.analysis.explanation import explain
+
+        layers, heads = self._heads([layer], [head])
+        model, texts = self._ready_for(text)
+        return [
+            explain(model, one, word, position, [*layers, 0][0], [*heads, 0][0]) for one in texts
+        ]
+
+    @one_or_many
+    def trace(
+        self, text: Texts, *, layer: Index = 0, position: Index | None = None
+    ) -> "list[Trace]":
+        from gptcli.analysis.trace import trace
+
+        model, texts = self._ready_for(text)
+        return [trace(model, one, layer, position) for one in texts]
+
+    @one_or_many
+    def lens(
+        self,
+        text: Texts,
+        *,
+        top: Count = 5,
+        position: Index | None = None,
+        target: Target | None = None,
+    ) -> "list[Lens]":
+        from gptcli.analysis.lens import lens
+
+        model, texts = self._ready_for(text)
+        return [lens(model, one, position, target, top) for one in texts]
+
+    @checked
+    def heads(self, *, seed: Index = 0) -> "HeadScores":
+        from gptcli.analysis.heads import score_heads
+
+        return score_heads(self._ready(), seed)
+
+    @one_or_many
+    def why(self, text: Texts, target: Target, versus: Target | None = None) -> "list[Attribution]":
+        from gptcli.analysis.attribution import attribute
+
+        model, texts = self._ready_for(text)
+        return [attribute(model, one, target, versus) for one in texts]
+
+    @checked
+    def patch(
+        self,
+        clean: Text,
+        corrupt: Text,
+        target: Target,
+        versus: Target | None = None,
+        *,
+        by: Literal["position", "head"] = "position",
+    ) -> "Patching":
+        from gptcli.analysis.patching import patch
+
+        model, (good, bad) = self._ready_for([clean, corrupt])
+        return patch(model, good, bad, target, versus, by)
+
+    @one_or_many
+    def learn(self, text: Texts, *, lr: float | None = None) -> "list[LearningStep]":
+        """One step of gradient descent, on a copy of the weights."""
+        from gptcli.analysis.learning_step import learn
+
+        return [learn(self._checkpoint, one, lr) for one in self._strings(text)]
+
+    def _heads(
+        self, layers: Sequence[int | None], heads: Sequence[Head | None]
+    ) -> tuple[list[int], list[int]]:
+        chosen = [layer for layer in layers if layer is not None]
+        names = [str(head) for head in heads if head is not None]
+        if all(name.isascii() and name.isdigit() for name in names):
+            return chosen, list(map(int, names))
+        from gptcli.analysis.edits import parse_heads
+
+        (layer, head), *others = parse_heads(
+            self.config, ",".join(n for n in names if not n.isdigit())
+        )
+        if others or len(names) > 1 or {*chosen} - {layer}:
+            raise UsageError(
+                "--head LAYER.HEAD names one head. For more, give layers and heads apart."
+            )
+        return [layer], [head]

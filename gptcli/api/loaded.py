@@ -1,0 +1,50 @@
+"""A model that is ready to run, with its weights in the form that suits how it is being used."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gptcli.api.inputs import Texts
+from gptcli.api.vocabulary import Vocabulary
+from gptcli.arrays import Array
+from gptcli.checkpoint.loading import Checkpoint
+from gptcli.engine.cpu.products import widened
+from gptcli.model.parameters import weight_shapes
+
+
+class Loaded(Vocabulary):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint.name, checkpoint.tokenizer)
+        self.config, self._checkpoint, self._texts_run = checkpoint.config, checkpoint, 0
+
+    @property
+    def weights(self) -> Mapping[str, Array]:
+        """Read-only float32 arrays, by the names that `gpt inspect` lists."""
+        return _Weights(self._checkpoint)
+
+    def _ready(self, texts: int = 1) -> Checkpoint:
+        """One look reads the weights from their file. For more, they are kept in memory."""
+        self._texts_run += texts
+        if self._texts_run > 1:
+            self._checkpoint = self._checkpoint.resident()
+        return self._checkpoint
+
+    def _ready_for(self, text: Texts) -> tuple[Checkpoint, list[str]]:
+        return self._ready(len(strings := self._strings(text))), strings
+
+
+class _Weights(Mapping[str, Array]):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._names: Mapping[str, Any] = weight_shapes(checkpoint.config)
+        self._stored = checkpoint.transformer.weights
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._names:
+            raise KeyError(name)
+        (weight := widened(self._stored[name]).view()).flags.writeable = False
+        return weight
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

@@ -1,0 +1,85 @@
+"""What can be said of a model without running it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from gptcli.api.arguments import Count, checked
+from gptcli.api.vocabulary import Name, model_name
+from gptcli.checkpoint.locate import locate
+from gptcli.errors import UsageError
+
+if TYPE_CHECKING:
+    from gptcli.analysis.cost import Cost
+    from gptcli.analysis.history import Drift, History
+    from gptcli.analysis.positions import PositionCode
+    from gptcli.analysis.summary import Summary
+
+
+@checked
+def summary(model: Name = None) -> "Summary":
+    from gptcli.analysis.summary import summarize
+
+    return summarize(name := model_name(model), locate(name))
+
+
+@checked
+def positions(
+    model: Name = None,
+    *,
+    kind: Literal["sinusoidal", "rope"] | None = None,
+    width: Count | None = None,
+    context: Count | None = None,
+) -> "PositionCode":
+    """A model's own, or with `kind` those of a fixed scheme."""
+    from gptcli.analysis.positions import fixed_positions, model_positions
+    from gptcli.checkpoint.loading import open_transformer
+
+    if (kind and model) or (width and not kind):
+        raise UsageError("Choose a model's own positions, or a scheme with --kind and --width.")
+    if kind:
+        return fixed_positions(kind, width or 64, context or 64)
+    return model_positions(open_transformer(locate(model_name(model))), context)
+
+
+@checked
+def cost(
+    model: Name = None,
+    *,
+    preset: str | None = None,
+    layers: Count | None = None,
+    heads: Count | None = None,
+    width: Count | None = None,
+    vocab_size: Count | None = None,
+    context: Count | Sequence[Count] = (),
+) -> "Cost":
+    """Sizes change the preset or the model; alone, they change GPT-2."""
+    from gptcli.analysis import cost as costs
+    from gptcli.checkpoint.configs import read_config
+
+    if preset and model:
+        raise UsageError("Choose a model or --preset, not both.")
+    by_hand = {"layers": layers, "heads": heads, "width": width, "vocab_size": vocab_size}
+    sizes = {size: value for size, value in by_hand.items() if value}
+    if preset or (sizes and not model):
+        name, config = preset or "gpt2", costs.published(preset or "gpt2")
+    else:
+        _, config = read_config(
+            locate(name := model_name(model), weights=False).json("config.json")
+        )
+    return costs.cost(f"{name}, resized" if sizes else name, costs.resized(config, sizes), context)
+
+
+@checked
+def history(model: Name = None) -> "History":
+    """How its training went."""
+    from gptcli.analysis.history import history
+
+    return history(name := model_name(model), locate(name, weights=False))
+
+
+@checked
+def drift(words: Sequence[str], model: Name = None, *, axes: Sequence[int] = (0, 1)) -> "Drift":
+    """How these words' embeddings moved during its training."""
+    from gptcli.analysis.history import drift
+
+    return drift(locate(model_name(model), weights=False), words, axes)

@@ -1,0 +1,127 @@
+"""The calls behind `gpt embed`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gptcli.api.arguments import Count, Index, argument, checked
+from gptcli.api.inputs import Text, Texts, is_one, one_or_many
+from gptcli.api.loaded import Loaded
+from gptcli.arrays import Array
+from gptcli.errors import NEEDS_TEXT, UsageError
+from gptcli.text.tokens import distinct_words
+
+if TYPE_CHECKING:
+    from gptcli.analysis.embedding import Embeddings, Search, Similarities, TokenVectors
+    from gptcli.analysis.neighbours import Neighbours
+    from gptcli.analysis.word_map import WordMap
+
+
+class Vectors(Loaded):
+    @checked
+    def embed(
+        self,
+        texts: Texts,
+        *,
+        layer: Index | None = None,
+        word: str | None = None,
+        truncate: bool = False,
+    ) -> Array:
+        """[width] for one text, and [texts, width] for a list."""
+        if not len(texts):
+            raise UsageError(NEEDS_TEXT)
+        found = self.iter_embed([self._strings(texts)], layer=layer, word=word, truncate=truncate)
+        vectors = np.concatenate([each.vectors for each in found])
+        return vectors.reshape(-1) if is_one(texts) else vectors
+
+    @checked
+    def iter_embed(
+        self,
+        batches: Iterable[Sequence[str]],
+        *,
+        layer: Index | None = None,
+        word: str | None = None,
+        truncate: bool = False,
+    ) -> "Iterator[Embeddings]":
+        """For any number of texts, in flat memory. A batch is answered before the next is read."""
+        from gptcli.analysis.embedding import embed
+
+        return embed(self._ready(), batches, layer, word, truncate=truncate)
+
+    @checked
+    def compare(
+        self,
+        texts: Sequence[Text],
+        *,
+        layer: Index | None = None,
+        word: str | None = None,
+        truncate: bool = False,
+    ) -> "Similarities":
+        from gptcli.analysis.embedding import compare
+
+        return compare(self._ready(), self._strings(texts), layer, word, truncate=truncate)
+
+    @checked
+    def search(
+        self,
+        query: Text,
+        lines: Iterable[str],
+        *,
+        top: Count = 10,
+        layer: Index | None = None,
+        truncate: bool = False,
+    ) -> "Search":
+        """The lines that are closest in meaning. There may be any number."""
+        from gptcli.analysis.embedding import embed, search
+
+        model, rest = self._ready(), iter(lines.splitlines() if isinstance(lines, str) else lines)
+        (asked,) = embed(model, [self._strings([query])], layer, truncate=truncate)
+        batches = iter(lambda: argument("lines", islice(rest, 2048), Sequence[str]), [])
+        return search(asked, embed(model, batches, layer, truncate=truncate), top)
+
+    @one_or_many
+    def token_vectors(self, text: Texts) -> "list[TokenVectors]":
+        from gptcli.analysis.embedding import token_vectors
+
+        return [token_vectors(self._checkpoint, one) for one in self._strings(text)]
+
+    @checked
+    def near(
+        self, word: str, *, top: Count = 10, among: Iterable[str] | None = None
+    ) -> "Neighbours":
+        """`among` is words, or texts whose words are ranked in place of the tokens."""
+        return self._nearest([(1, word)], top, among)
+
+    @checked
+    def analogy(
+        self, sum: str, *, top: Count = 10, among: Iterable[str] | None = None
+    ) -> "Neighbours":
+        """Nearest to a sum such as "king - man + woman"."""
+        from gptcli.analysis.edits import parse_sum
+
+        return self._nearest(parse_sum(sum), top, among)
+
+    @checked
+    def map(
+        self,
+        words: str | Sequence[str],
+        *,
+        axes: Sequence[int] = (0, 1),
+        layer: Index | None = None,
+    ) -> "WordMap":
+        from gptcli.analysis.word_map import word_map
+
+        return word_map(
+            self._checkpoint, words.split() if isinstance(words, str) else words, axes, layer
+        )
+
+    def _nearest(
+        self, terms: Sequence[tuple[int, str]], top: int, among: Iterable[str] | None
+    ) -> "Neighbours":
+        from gptcli.analysis.neighbours import nearest
+
+        texts = [among] if isinstance(among, str) else among
+        words = None if texts is None else distinct_words(f"{text}\n" for text in texts)
+        return nearest(self._checkpoint, terms, top, words)

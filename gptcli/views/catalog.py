@@ -1,0 +1,57 @@
+"""Which view shows which result."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gptcli.result import Result
+from gptcli.views import (
+    architecture,
+    attention,
+    causes,
+    embedding,
+    explanation,
+    generation,
+    heads,
+    learning_step,
+    lens,
+    positions,
+    prediction,
+    surprise,
+    tokens,
+    trace,
+    training,
+    word_map,
+)
+from gptcli.views.view import View
+
+_VIEWS: dict[str, Callable[[Any], View]] = {
+    "Attention": attention.AttentionView,
+    "Attribution": causes.AttributionView,
+    "Cost": architecture.CostView,
+    "Cuttings": tokens.CuttingsView,
+    "Drift": word_map.DriftView,
+    "Explanation": explanation.ExplanationView,
+    "HeadScores": heads.HeadsView,
+    "History": lambda history: training.HistoryView([history]),
+    "LearningStep": learning_step.LearningStepView,
+    "Lens": lens.LensView,
+    "Merges": tokens.MergesView,
+    "Neighbours": embedding.NeighboursView,
+    "Patching": causes.PatchingView,
+    "PositionCode": positions.PositionsView,
+    "Prediction": prediction.PredictionView,
+    "Sample": generation.SampleView,
+    "Score": lambda score: surprise.view_of_scores([score]),
+    "Search": embedding.SearchView,
+    "Similarities": embedding.SimilaritiesView,
+    "Summary": architecture.SummaryView,
+    "TokenVectors": embedding.TokenVectorsView,
+    "Tokens": lambda cut: tokens.TokensView(cut.ids, lambda _: cut.labels),
+    "Trace": trace.TraceView,
+    "Trained": training.ReportView,
+    "WordMap": word_map.WordMapView,
+}
+
+
+def view_of(result: Result) -> View:
+    return _VIEWS[type(result).__name__](result)
