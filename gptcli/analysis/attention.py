@@ -49,7 +49,7 @@ def attention(
         {check_index("layer", n, config.layers) for n in layers or range(config.layers)}
     )
     heads = sorted({check_index("head", n, config.heads) for n in heads or range(config.heads)})
-    groups = [word for word in tokens.words() if word.positions]
+    groups = [word for word in tokens.words() if word.positions] if words else []
     starts = np.array([word.positions[0] for word in groups])
     labels = [word.text for word in groups] if words else tokens.labels
     ids = [[tokens.ids[p] for p in word.positions] for word in groups] if words else tokens.ids

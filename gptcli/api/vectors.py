@@ -30,9 +30,11 @@ class Vectors(Loaded):
         truncate: bool = False,
     ) -> Array:
         """[width] for one text, and [texts, width] for a list."""
+        from gptcli.analysis.embedding import embed
+
         if not len(texts):
             raise UsageError(NEEDS_TEXT)
-        found = self.iter_embed([self._strings(texts)], layer=layer, word=word, truncate=truncate)
+        found = embed(self._ready(), [self._strings(texts)], layer, word, truncate=truncate)
         vectors = np.concatenate([each.vectors for each in found])
         return vectors.reshape(-1) if is_one(texts) else vectors
 

@@ -10,9 +10,8 @@ import tokenizers
 from gptcli.checkpoint import older_vocabularies as older
 from gptcli.checkpoint.folder import Folder
 from gptcli.errors import GptError
-from gptcli.text.learning import END_OF_TEXT
 from gptcli.text.reading import read_text
-from gptcli.text.tokenizer import Tokenizer
+from gptcli.text.tokenizer import END_OF_TEXT, Tokenizer
 
 _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
 _OTHER_SPECIALS = ("additional_special_tokens", "extra_special_tokens")

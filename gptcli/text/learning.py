@@ -8,11 +8,10 @@ import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from gptcli.errors import UsageError, note
-from gptcli.text.tokenizer import Tokenizer
+from gptcli.text.tokenizer import END_OF_TEXT, Tokenizer
 from gptcli.text.tokens import marks_in
 from gptcli.text.word_rules import WORDS_WITH_MARKS
 
-END_OF_TEXT = "<|endoftext|>"  # also the start token
 UNKNOWN = "<|unknown|>"
 SMALLEST_BPE = 257  # every byte, and the end of text
 LONGEST_TOKEN = 24  # bytes, so that a repetitive text does not become one token

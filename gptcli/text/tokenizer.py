@@ -17,6 +17,7 @@ from gptcli.text.lines import Line, described
 from gptcli.text.stretches import STRETCH, Span, Stretch, in_stretches
 from gptcli.text.tokens import Encoded, PackedSpans, Tokens
 
+END_OF_TEXT = "<|endoftext|>"  # also the start token
 # Byte-level vocabularies spell each byte as one printable character: a space is Ġ.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
@@ -41,7 +42,7 @@ class Tokenizer:
         self.byte_level = isinstance(backend.decoder, decoders.ByteLevel)
         self.start_id = self.named_id("bos_token")
         if self.start_id is None:
-            self.start_id = self.specials.get("<|endoftext|>", self.named_id("eos_token"))
+            self.start_id = self.specials.get(END_OF_TEXT, self.named_id("eos_token"))
         if isinstance(backend.model, models.Unigram) and self.specials:
             self._keep_spellings_apart()
 

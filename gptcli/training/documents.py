@@ -10,10 +10,10 @@ from itertools import chain
 from pathlib import Path
 
 from gptcli.checkpoint.folder import Folder
-from gptcli.text.learning import END_OF_TEXT
 from gptcli.text.lines import blocks, whole_lines
 from gptcli.text.reading import read_file, read_stream
 from gptcli.text.records import read_records, record_kind
+from gptcli.text.tokenizer import END_OF_TEXT
 from gptcli.training.fields import texts_of
 from gptcli.training.workspace import is_run_folder
 

@@ -51,12 +51,10 @@ class View(ABC):
 
 
 def plain_row(row: Row) -> str:
-    return "\t".join(map(_plain_cell, row))
+    return "\t".join([f"{x:.6g}" if isinstance(x, float) else _plain_cell(x) for x in row])
 
 
 def _plain_cell(cell: object) -> str:
-    if isinstance(cell, float):
-        return f"{cell:.6g}"
     if isinstance(cell, Token):
         return token_text(cell)
     return "-" if cell is None else visible(str(cell))

@@ -1,7 +1,7 @@
 """Every matrix product goes through `matmul`, backward ones too. Sums are always in float32."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, reduce
 from types import ModuleType
 from typing import TypeAlias
 
@@ -11,6 +11,7 @@ from gptcli.arrays import Array
 from gptcli.engine.cpu.threads import helpers
 
 _TILE_VALUES = 2**19  # weights widened at a time: 2 MB, which stays in the processor's cache
+_FEW_ROWS = 12
 _WORTH_SHARING = 2**24  # multiplications
 
 
@@ -47,10 +48,7 @@ def matmul(a: Array, b: Array | Transposed) -> Array:
         y: Array = _kernels().multiply(a, b.operand, b.scales)
         return y
     if not _suits_blas(b):
-        y = np.empty_like(a, order="C", shape=(len(a), b.shape[1]))
-        for columns in _tiles(b.T):
-            np.matmul(a, widened(b[:, columns]), out=y[:, columns])
-        return y
+        return _widening_as_it_goes(a, b)
     if (team := helpers.get()) is None or a.ndim != 2 or a.size * b.shape[1] < _WORTH_SHARING:
         return a @ b
 
@@ -59,6 +57,18 @@ def matmul(a: Array, b: Array | Transposed) -> Array:
     parts = map(slice, edges, edges[1:])
     shares = [(part, every) if len(a) > b.shape[1] else (every, part) for part in parts]
     team.one_each(lambda at: np.matmul(a[at[0]], b[:, at[1]], out=y[at]), shares)
+    return y
+
+
+def _widening_as_it_goes(a: Array, b: Array) -> Array:
+    """A part of b at a time, in the order in which it is stored, so that it stays in cache."""
+    if b.flags.c_contiguous and len(a) <= _FEW_ROWS:  # then adding up the parts costs little
+        step = max(_TILE_VALUES // 8 // b.shape[1], 1)
+        parts = (slice(start, start + step) for start in range(0, len(b), step))
+        return reduce(np.add, (a[:, part] @ widened(b[part]) for part in parts))
+    y = np.empty_like(a, order="C", shape=(len(a), b.shape[1]))
+    for columns in _tiles(b.T):
+        np.matmul(a, widened(b[:, columns]), out=y[:, columns])
     return y
 
 
