@@ -28,6 +28,7 @@ class Flags(TypedDict, total=False):
     lines: bool | None
     encoding: str | None
     from_: Place | None
+    lora: int | None
     tokenizer: str | None
     vocab_size: int | None
     preset: Literal["default", "gpt2", "microgpt"] | None
@@ -37,6 +38,7 @@ class Flags(TypedDict, total=False):
     width: int | None
     context: int | None
     batch: int | None
+    precision: Literal["float32", "bfloat16"] | None
     optimizer: Literal["muon", "adamw"] | None
     lr: float | None
     weight_decay: float | None

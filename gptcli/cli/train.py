@@ -49,6 +49,10 @@ class Flags:
         bool | None, typer.Option("--lines", help="Each line is a document, as in a list of names.")
     ] = None
     source: Annotated[str | None, _option("MODEL", "Fine-tune this model.", "--from")] = None
+    lora: Annotated[
+        int | None,
+        _option("RANK", "With --from, train updates of this rank. 0 trains every weight."),
+    ] = None
     tokenizer: Annotated[
         str | None, _option("KIND", "bpe, char, word, or a model's name. [default: bpe]")
     ] = None
@@ -60,6 +64,10 @@ class Flags:
     width: Annotated[int | None, _option("N", "Numbers in each token's vector.")] = None
     context: Annotated[int | None, _option("N", "Tokens that the model sees at once.")] = None
     batch: Annotated[int | None, _option("N", "Rows in each step.")] = None
+    precision: Annotated[
+        str | None,
+        _option("KIND", "Of matrix products: float32 or bfloat16. [default: the faster here]"),
+    ] = None
     optimizer: Annotated[str | None, _option("NAME", "muon or adamw.")] = None
     lr: Annotated[
         float | None, _option("X", "The blocks' learning rate; the other rates scale with it.")

@@ -16,7 +16,7 @@ from gptcli.arrays import Array, Ids, example
 from gptcli.engine.autograd import Op, differentiable
 from gptcli.engine.cpu import products
 from gptcli.engine.cpu.fusion import fused
-from gptcli.engine.cpu.products import Weight, widened
+from gptcli.engine.cpu.products import Packed, Weight, widened
 from gptcli.engine.derivatives import DERIVATIVES, Derivative, Rules
 from gptcli.engine.stand_in import Function
 from gptcli.errors import GptError, NotNumbers
@@ -63,9 +63,9 @@ matmul = op(differentiable(DERIVATIVES["matmul"])(products.matmul))
 
 
 def _linear_derivative(y: Array, x: Array, weight: Weight, bias: Array | None) -> Rules:
-    shape = x.shape
+    shape, stored = x.shape, widened(weight) if isinstance(weight, Packed) else weight
     return [
-        lambda dy: products.matmul(_rows(dy), widened(weight)).reshape(shape),
+        lambda dy: products.matmul(_rows(dy), stored).reshape(shape),
         lambda dy: products.matmul(_rows(dy).T, _rows(x)),
         products.column_sums,
     ]

@@ -1,15 +1,19 @@
-"""How a job is run. Every choice here changes its speed and nothing else."""
+"""How a job is run. Apart from `precision`, each choice here changes only its speed."""
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, Protocol
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from gptcli.engine.cpu.fusion import compiled, is_compiled
+from gptcli.engine.cpu.products import in_bfloat16
 from gptcli.engine.cpu.residency import PackedWeights
-from gptcli.engine.cpu.threads import blas_on_free_cores, blas_threads, in_team
+from gptcli.engine.cpu.threads import blas_on_free_cores, blas_threads, helpers, in_team, team
+from gptcli.errors import note
+
+Precision = Literal["float32", "bfloat16"]  # of the numbers that matrix products multiply
 
 ENDLESS = math.inf  # tokens: training, or any job that will go on for long
 LARGE = 20_000_000  # parameters; from here on, the time goes into reading weights
@@ -42,6 +46,33 @@ def _settled(is_long: bool, blas: AbstractContextManager[None]) -> Iterator[None
     # exp may overflow harmlessly, and Apple's BLAS raises false alarms.
     with compiled(is_long), blas, np.errstate(all="ignore"):
         yield
+
+
+def rounded_to(precision: Precision) -> AbstractContextManager[None]:
+    is_wanted = precision == "bfloat16"
+    return nullcontext() if is_wanted == in_bfloat16.get() else _rounding(is_wanted)
+
+
+@contextmanager
+def _rounding(is_wanted: bool) -> Iterator[None]:
+    """BLAS has threads of its own. A bfloat16 product has to be lent some."""
+    token = in_bfloat16.set(is_wanted)
+    with ExitStack() as stack:
+        stack.callback(in_bfloat16.reset, token)
+        if is_wanted and not (in_team.get() or helpers.get()):
+            stack.enter_context(stack.enter_context(team()).lent())
+        yield
+
+
+def usable_precision(asked: Precision | None) -> Precision:
+    """What was asked for, if this processor has it. None asks for the faster."""
+    if asked == "float32":
+        return asked
+    from gptcli.engine.cpu import bfloat16
+
+    if asked and not bfloat16.is_available():
+        note("This processor has no bfloat16 arithmetic that gpt can use, so it keeps float32.")
+    return "bfloat16" if (bfloat16.is_available if asked else bfloat16.is_faster)() else "float32"
 
 
 def packing_pays(parameters: int, bytes_each: int, batch: int) -> bool:

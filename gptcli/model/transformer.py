@@ -14,7 +14,7 @@ import numpy as np
 
 from gptcli.arrays import Array, Ids, Mask
 from gptcli.engine.ops import finite, linear, lookup, split
-from gptcli.engine.policy import job
+from gptcli.engine.policy import Precision, job, rounded_to
 from gptcli.errors import GptError
 from gptcli.model.activations import ACTIVATIONS, activate
 from gptcli.model.attention import attend, attention_mask
@@ -30,6 +30,7 @@ class Transformer:
     config: Config
     weights: Mapping[str, Any]  # named as in parameters.py
     edits: Taps = field(default_factory=dict)  # applied in every pass: ablation, steering
+    precision: Precision = "float32"
 
 
 def forward(
@@ -62,7 +63,7 @@ def forward(
         frequencies = rope_frequencies(config.rope, config.head_width)
         run.rotations = rope_rotations(positions, frequencies)[:, :, None]  # alike for each head
 
-    with job(config, ids.size, weights=model.weights):
+    with job(config, ids.size, weights=model.weights), rounded_to(model.precision):
         first, x = restart or (0, embed(run, ids, positions))
         for layer in range(first, config.layers if depth is None else depth):
             run.enter(layer)
@@ -148,7 +149,7 @@ def final_norm(model: Transformer, x: Array, taps: Taps | None = None) -> Array:
 def unembed(model: Transformer, x: Array, taps: Taps | None = None) -> Array:
     """The residual stream [..., width] → a score for each possible next token [..., vocab]."""
     run = ForwardState(model.config, model.weights, chain(model.edits, taps or {}))
-    with job(model.config, 0):
+    with job(model.config, 0), rounded_to(model.precision):
         logits = linear(final_norm(model, x, taps), output_table(model), None)
     return run.tap("logits", finite(logits))
 

@@ -9,6 +9,7 @@ import numpy as np
 from gptcli.arrays import Array, Ids
 from gptcli.engine.autograd import gradients, track, value_of
 from gptcli.engine.cpu.products import widened
+from gptcli.engine.policy import rounded_to
 from gptcli.model.config import Config
 from gptcli.model.forward_state import Dropout
 from gptcli.model.probabilities import cross_entropy
@@ -30,10 +31,10 @@ def loss_and_gradients(
     }
     model = replace(model, weights=tracked if names is None else ChainMap(tracked, model.weights))  # type: ignore[arg-type]
     ids, targets = inputs_and_targets(rows)
-    losses = cross_entropy(unembed(model, forward(model, ids, dropout=dropout)), targets)
-    found = gradients(
-        losses, np.full(losses.shape, per_token, losses.dtype), list(tracked.values())
-    )
+    with rounded_to(model.precision):
+        losses = cross_entropy(unembed(model, forward(model, ids, dropout=dropout)), targets)
+        seed = np.full(losses.shape, per_token, losses.dtype)
+        found = gradients(losses, seed, list(tracked.values()))
     return float(value_of(losses).sum()) * per_token, dict(zip(tracked, found, strict=True))
 
 

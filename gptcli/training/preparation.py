@@ -15,6 +15,7 @@ from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.loading import Checkpoint, load_model
 from gptcli.checkpoint.locate import locate
 from gptcli.checkpoint.vocabulary import read_tokenizer
+from gptcli.engine.policy import usable_precision
 from gptcli.errors import GptError, UsageError, note
 from gptcli.model.transformer import Transformer
 from gptcli.running.independence import require_tokens_apart
@@ -109,6 +110,7 @@ def prepared(
         else:
             require_tokens_apart(config)
             transformer = Transformer(config, first_weights(config, recipe.spread, plan.seed))
+        transformer = replace(transformer, precision=usable_precision(settings.precision))
         model = Checkpoint(str(folder.path), folder, tokenizer, transformer, end_ids)
         del source  # Windows cannot replace a file that is still mapped
         yield Prepared(_resolved(settings, plan), plan, model, training, validation, corpus, work)

@@ -17,6 +17,7 @@ from gptcli.text.reading import read_text
 Preset = Literal["default", "gpt2", "microgpt"]
 OptimizerName = Literal["muon", "adamw"]
 PositionsName = Literal["rope", "learned", "sinusoidal", "none"]
+PrecisionName = Literal["float32", "bfloat16"]
 LARGEST_FILE = 2**20
 
 
@@ -30,6 +31,7 @@ class TrainingSettings:
     allow_special: bool | None = None
     lines: bool | None = None
     source: str | None = None  # `from` in YAML, as on the command line
+    lora: int | None = None
     tokenizer: str | None = None
     vocab_size: int | None = None
     preset: Preset | None = None
@@ -41,6 +43,7 @@ class TrainingSettings:
     batch: int | None = None
     steps: int | None = None
     time: float | None = None
+    precision: PrecisionName | None = None
     optimizer: OptimizerName | None = None
     lr: float | None = None
     weight_decay: float | None = None
@@ -175,6 +178,7 @@ _READERS: dict[str, Reader] = {
     "allow_special": _SWITCH,
     "lines": _SWITCH,
     "from": ("a model", _text),
+    "lora": _whole(0, 1024),
     "tokenizer": ("bpe, char, word or a model", _text),
     "vocab_size": _whole(3, 10**6),
     "preset": _choice(Preset),
@@ -186,6 +190,7 @@ _READERS: dict[str, Reader] = {
     "batch": _whole(1, 10**6),
     "steps": _whole(1, 10**9),
     "time": _DURATION,
+    "precision": _choice(PrecisionName),
     "optimizer": _choice(OptimizerName),
     "lr": _number("a number above 0", lambda x: x > 0),
     "weight_decay": _number("a number, 0 or more", lambda x: x >= 0),

@@ -1,9 +1,11 @@
 """Every matrix product goes through `matmul`, backward ones too. Sums are always in float32."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, reduce
 from types import ModuleType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +14,9 @@ from gptcli.engine.cpu.threads import helpers
 
 _TILE_VALUES = 2**19  # weights widened at a time: 2 MB, which stays in the processor's cache
 _FEW_ROWS = 12
-_WORTH_SHARING = 2**24  # multiplications
+_WORTH_SHARING, _WORTH_ROUNDING = 2**24, 2**16  # multiplications
+
+in_bfloat16 = ContextVar("in_bfloat16", default=False)  # policy.py sets it
 
 
 @dataclass(frozen=True)
@@ -43,21 +47,42 @@ Weight: TypeAlias = Array | Packed
 def matmul(a: Array, b: Array | Transposed) -> Array:
     """a @ b, where b may be weights in the form in which they are stored."""
     if isinstance(b, Transposed):
+        if in_bfloat16.get() and len(a) > _FEW_ROWS and b.values.itemsize > 1:
+            return matmul(a, b.values.T)
         if not _kernels().beats_blas(len(a), b.values):
             return matmul(a, b.values.T) * b.scales
         y: Array = _kernels().multiply(a, b.operand, b.scales)
         return y
-    if not _suits_blas(b):
+    multiply: Callable[..., Array] = np.matmul
+    if in_bfloat16.get() and _can_round(a, b):
+        multiply, carrier = _rounding_product(b.dtype)
+        b = b.view(carrier)
+    elif not _suits_blas(b):
         return _widening_as_it_goes(a, b)
     if (team := helpers.get()) is None or a.ndim != 2 or a.size * b.shape[1] < _WORTH_SHARING:
-        return a @ b
+        return multiply(a, b, order="C") if multiply is not np.matmul else a @ b
 
     y = np.empty((len(a), b.shape[1]), np.result_type(a, b))
     edges, every = np.linspace(0, max(y.shape), team.size + 1).astype(int), slice(None)
     parts = map(slice, edges, edges[1:])
     shares = [(part, every) if len(a) > b.shape[1] else (every, part) for part in parts]
-    team.one_each(lambda at: np.matmul(a[at[0]], b[:, at[1]], out=y[at]), shares)
+    team.one_each(lambda at: multiply(a[at[0]], b[:, at[1]], out=y[at]), shares)
     return y
+
+
+def _can_round(a: Array, b: Array) -> bool:
+    if type(a) is not np.ndarray or a.itemsize != 4 or not 2 <= (size := b.itemsize) <= 4:
+        return False
+    is_worth_it = size == 2 or (a.shape[-2] > _FEW_ROWS and a.size * b.shape[-1] > _WORTH_ROUNDING)
+    return is_worth_it and 4 in a.strides[-2:] and size in b.strides[-2:]
+
+
+@cache
+def _rounding_product(stored: np.dtype[Any]) -> tuple[Callable[..., Array], np.dtype[Any]]:
+    from gptcli.engine.cpu import bfloat16
+
+    carrier = np.dtype(np.uint16) if stored.name == "bfloat16" else stored
+    return bfloat16.product(carrier.char), carrier
 
 
 def _widening_as_it_goes(a: Array, b: Array) -> Array:

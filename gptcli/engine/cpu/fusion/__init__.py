@@ -7,7 +7,7 @@ is simply left to NumPy.
 
     trace.py    calls the formula on stand-ins, to list its steps
     emit.py     writes those steps as a loop, in LLVM's language
-    native.py   has LLVM compile the loop, and hands it to NumPy as a ufunc
+    native.py   has the loop compiled, and compares it with the formula
 """
 
 from collections.abc import Iterator

@@ -1,28 +1,20 @@
-"""From a formula to a NumPy ufunc. NumPy then sees to shapes, memory and Python's lock."""
+"""From a formula to a compiled loop, which is checked against that formula."""
 
-import ctypes
-import threading
 from collections.abc import Sequence
 from contextvars import Context
-from ctypes import c_char_p, c_int, c_void_p, py_object
-from functools import cache
-from importlib import import_module
-from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from llvmlite import binding as llvm
 
 from gptcli.arrays import example
 from gptcli.engine.autograd import gradients, track
 from gptcli.engine.cpu.fusion.emit import Sweeps, emit
 from gptcli.engine.cpu.fusion.trace import Kind, Program, Symbol, trace
+from gptcli.engine.cpu.ufuncs import ufunc
 from gptcli.engine.stand_in import Function, Unsupported, unwrapped
 
 _FLOAT = np.dtype(np.float32)
-_kept: list[Any] = []  # a ufunc points into these for as long as the process lives
-_one_at_a_time = threading.Lock()
 
 
 class Loop:
@@ -32,8 +24,7 @@ class Loop:
         sweeps = Sweeps(program)
         ins, outs = [*sweeps.inputs, *sweeps.scratch], sweeps.outputs
         signature = "->".join(",".join(x.kind for x in side) for side in (ins, outs))
-        with _one_at_a_time:
-            self._ufunc = _ufunc(emit(sweeps), signature)
+        self._ufunc = ufunc(emit(sweeps), signature)
         self.reads = [x in sweeps.inputs or x in program.results for x in program.arguments]
         self._scratch_rows = len(sweeps.scratch)
         # Where each array is, in a call's arguments, then None, the scratch rows and the outputs.
@@ -50,13 +41,8 @@ class Loop:
     def __call__(self, *arguments: Any) -> Any:
         arrays = (*arguments, None)
         if self._scratch_rows:
-            arrays += (
-                *map(
-                    np.zeros,
-                    [arguments[self._a_row].shape[-1]] * self._scratch_rows,
-                    repeat(_FLOAT),
-                ),
-            )
+            width = arguments[self._a_row].shape[-1]
+            arrays += tuple([np.zeros(width, _FLOAT) for _ in range(self._scratch_rows)])
         made = self._ufunc(*self._passed(arrays))
         return self._returned(arrays + (made if type(made) is tuple else (made,)))
 
@@ -135,39 +121,3 @@ def _examples(kinds: list[Kind | None]) -> list[Any]:
         kind and (0.3 if kind == "()" else example(3, 37 if kind == "(n)" else 1, seed=place))
         for place, kind in enumerate(kinds)
     ]
-
-
-@cache
-def _ufunc(source: str, signature: str) -> Any:
-    machine, module = _machine(), llvm.parse_assembly(source)
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()  # keeps running totals in registers
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-
-    inputs, outputs = (side.count("(") for side in signature.split("->"))
-    loops, data = (c_void_p * 1)(engine.get_function_address("loop")), (c_void_p * 1)()
-    types, name, no_identity = bytes([np.dtype("f").num] * (inputs + outputs)), b"fused", -1
-    _kept.append((engine, loops, data, types, name))
-    return _ufunc_maker()(
-        loops, data, types, 1, inputs, outputs, no_identity, name, None, 0, signature.encode()
-    )
-
-
-def _machine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1, jit=True
-    )
-
-
-@cache
-def _ufunc_maker() -> Any:
-    """PyUFunc_FromFuncAndDataAndSignature, which is entry 31 of NumPy's public C interface."""
-    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(c_void_p), py_object, c_char_p)
-    capsule = import_module("numpy._core._multiarray_umath")._UFUNC_API
-    table = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    parameters = [c_void_p, c_void_p, c_char_p, *[c_int] * 4, c_char_p, c_char_p, c_int, c_char_p]
-    return ctypes.PYFUNCTYPE(py_object, *parameters)(table[31])
