@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info
 import gptcli
 from gptcli import cgroups, cores
 from gptcli.engine.cpu import products, threads
-from gptcli.training import batch_gradients, plan
+from gptcli.training import plan
 
 
 def python(code, **environment):
@@ -44,8 +44,8 @@ def test_another_programs_time_is_counted():
 @pytest.mark.parametrize("large", [False, True])
 def test_the_load_changes_no_weight(gpt, monkeypatch, large):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    for module in (plan, batch_gradients) if large else ():
-        monkeypatch.setattr(module, "LARGE", 0)
+    if large:
+        monkeypatch.setattr(plan, "LARGE", 0)
     monkeypatch.setattr(products, "_WORTH_SHARING", 0)
     for free in (1, 2):
         monkeypatch.setattr(threads, "free_cores", lambda free=free: free)

@@ -12,7 +12,7 @@ from gptcli.errors import UsageError
 from gptcli.limits import require_memory
 from gptcli.model.parameters import count_parameters, part_of
 from gptcli.result import Result
-from gptcli.running.gradients import backward_bytes, loss_and_gradients
+from gptcli.running.gradients import loss_and_gradients, training_bytes
 from gptcli.running.scoring import losses
 from gptcli.running.weights import trainable
 
@@ -58,7 +58,7 @@ def learn(model: Checkpoint, text: str, lr: float | None = None) -> LearningStep
         raise UsageError("Learning needs two tokens: one to see and one to predict. Or add --bos.")
     if lr is not None and not 0 < lr < math.inf:
         raise UsageError("--lr must be above 0.")
-    needed = 12 * count_parameters(model.config) + backward_bytes(model.config, len(tokens))
+    needed = 12 * count_parameters(model.config) + training_bytes(model.config, len(tokens))
     require_memory(needed, "One learning step", "Choose a smaller model or a shorter text.")
     student, rows, alone = trainable(model.transformer), [np.array(tokens.ids)], Team(1, None)
     (before,) = losses(student, rows, alone)

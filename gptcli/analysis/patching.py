@@ -13,11 +13,11 @@ from gptcli.engine.cpu.threads import team
 from gptcli.engine.policy import job
 from gptcli.errors import UsageError
 from gptcli.generation.caches import gather
-from gptcli.generation.decoder import shared_start
 from gptcli.model.cache import Cache
 from gptcli.model.taps import Taps, capture
 from gptcli.model.transformer import forward
 from gptcli.result import Result
+from gptcli.text.tokens import shared_start
 
 _BATCH_TOKENS = 512
 MOST_TOKENS = 256  # from the first difference on: the work grows with their square

@@ -12,7 +12,6 @@ from gptcli.analysis.lens import Lens, read_streams, stream_names
 from gptcli.analysis.prediction import NextTokens, next_tokens
 from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Checkpoint, as_batch
-from gptcli.generation.decoder import shared_start
 from gptcli.generation.generate import prompt_of
 from gptcli.generation.sampling import Sampling
 from gptcli.model.cache import Cache
@@ -20,6 +19,7 @@ from gptcli.model.config import Config
 from gptcli.model.taps import capture
 from gptcli.model.transformer import forward
 from gptcli.text.stream import TextStream
+from gptcli.text.tokens import shared_start
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """What may stand for a text: a string, token ids or a chat history; or a list of those."""
 
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 from gptcli.api.arguments import Index, checked
 from gptcli.errors import UsageError, check_index
@@ -10,6 +12,9 @@ from gptcli.text.stream import TextStream
 from gptcli.text.stretches import Span
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.text.tokens import Encoded, Tokens
+
+if TYPE_CHECKING:
+    from gptcli.text.conversations import Example
 
 History = Sequence[Mapping[str, str]]
 Text = str | Sequence[Index] | History
@@ -51,9 +56,36 @@ def listed(text: Texts) -> Sequence[Any]:
     return [text] if is_one(text) else text
 
 
-def as_strings(tokenizer: Tokenizer, text: Texts) -> list[str]:
+def as_strings(tokenizer: Tokenizer, text: Texts, chat: bool = False) -> list[str]:
     """Ids and histories become strings that carry their tokens along."""
-    return [one if isinstance(one, str) else _encoded(tokenizer, one) for one in listed(text)]
+    given = listed(text)
+    if chat:
+        given = [[{"role": "user", "content": x}] if x and isinstance(x, str) else x for x in given]
+    return [one if isinstance(one, str) else _encoded(tokenizer, one) for one in given]
+
+
+def as_examples(given: str | os.PathLike[str] | Iterable[Any]) -> "Iterator[Example]":
+    from gptcli.text.conversations import Example, example_of, read_examples
+    from gptcli.text.reading import read_file
+    from gptcli.text.records import Record
+
+    if isinstance(given, str | os.PathLike):
+        yield from read_examples(read_file(Path(given), None), os.fspath(given))
+        return
+    if not isinstance(given, Iterable) or isinstance(given, Mapping):
+        raise UsageError("conversations must be a file's name or a list.")
+    if (
+        isinstance(given, Sequence)
+        and given
+        and isinstance(given[0], Mapping)
+        and "role" in given[0]
+    ):
+        given = [given]  # one history
+    for number, one in enumerate(given, 1):
+        fields = one if isinstance(one, Mapping) else {"messages": one}
+        yield (
+            one if isinstance(one, Example) else example_of(Record("The list", number, {**fields}))
+        )
 
 
 def messages(history: History) -> list[Any]:

@@ -1,11 +1,12 @@
 """The calls behind `gpt attend` and `gpt inspect`, and the activations themselves."""
 
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from gptcli.api.arguments import Count, Index, checked
-from gptcli.api.inputs import Text, Texts, is_one, one_or_many
+from gptcli.api.inputs import Text, Texts, as_examples, is_one, one_or_many
 from gptcli.api.loaded import Loaded
 from gptcli.api.writing import Filters
 from gptcli.arrays import Array
@@ -14,6 +15,7 @@ from gptcli.model.taps import matching_names
 
 if TYPE_CHECKING:
     from gptcli.analysis.activations import Activations
+    from gptcli.analysis.answer_scores import ChatScore
     from gptcli.analysis.attention import Attention
     from gptcli.analysis.attribution import Attribution
     from gptcli.analysis.explanation import Explanation
@@ -94,6 +96,12 @@ class Inside(Loaded):
         if not by_position:
             return scores
         return [replace(each, by_position=context_use(self._ready(), each)) for each in scores]
+
+    def score_chat(self, conversations: str | os.PathLike[str] | Iterable[Any]) -> "ChatScore":
+        """The assistant's turns in a file of records, or in a list of records or chat histories."""
+        from gptcli.analysis.answer_scores import score_answers
+
+        return score_answers(self._ready(2), as_examples(conversations))
 
     @one_or_many
     def attend(

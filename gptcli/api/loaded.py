@@ -12,8 +12,8 @@ from gptcli.model.parameters import weight_shapes
 
 
 class Loaded(Vocabulary):
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        super().__init__(checkpoint.name, checkpoint.tokenizer)
+    def __init__(self, checkpoint: Checkpoint, chat: bool = False) -> None:
+        super().__init__(checkpoint.name, checkpoint.tokenizer, chat)
         self.config, self._checkpoint, self._texts_run = checkpoint.config, checkpoint, 0
 
     @property

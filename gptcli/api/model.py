@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -11,6 +12,7 @@ from gptcli.api.vectors import Vectors
 from gptcli.api.vocabulary import Name, model_name
 from gptcli.api.writing import Writing
 from gptcli.checkpoint.loading import load_model
+from gptcli.engine.policy import Precision, usable_precision
 from gptcli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -25,6 +27,8 @@ def load(
     model: Name = None,
     *,
     quantize: Literal["int8"] | None = None,
+    precision: Precision = "float32",
+    chat: bool = False,
     bos: bool = False,
     allow_special: bool = False,
     ablate: str | Sequence[str] | None = None,
@@ -33,7 +37,7 @@ def load(
     steer_strength: float | None = None,
     rope_scale: float | None = None,
 ) -> "GPT":
-    """Open whatever `-m` takes."""
+    """Open whatever `-m` takes. With `chat`, each string is a user's turn in the template."""
     if steer is None and (steer_layer, steer_strength) != (None, None):
         raise UsageError("--steer-layer and --steer-strength need --steer.")
     loaded = load_model(model_name(model))
@@ -44,7 +48,9 @@ def load(
         heads = ablate if isinstance(ablate, str) else ",".join(ablate or [])
         strength = 1.0 if steer_strength is None else steer_strength
         loaded = edited(loaded, heads, steer, steer_layer, strength, rope_scale)
-    return GPT(loaded.packed(int8=True) if quantize else loaded)
+    transformer = replace(loaded.transformer, precision=usable_precision(precision))
+    loaded = replace(loaded, transformer=transformer)
+    return GPT(loaded.packed(int8=True) if quantize else loaded, chat)
 
 
 class GPT(Writing, Vectors, Inside):

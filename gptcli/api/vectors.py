@@ -50,6 +50,7 @@ class Vectors(Loaded):
         """For any number of texts, in flat memory. A batch is answered before the next is read."""
         from gptcli.analysis.embedding import embed
 
+        batches = map(self._strings, batches) if self._chat else batches
         return embed(self._ready(), batches, layer, word, truncate=truncate)
 
     @checked

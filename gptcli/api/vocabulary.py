@@ -8,6 +8,7 @@ from gptcli.api.arguments import Index, checked
 from gptcli.api.inputs import Texts, as_strings, one_or_many
 from gptcli.checkpoint.locate import default_model, local_names, locate
 from gptcli.checkpoint.vocabulary import read_tokenizer
+from gptcli.errors import UsageError
 from gptcli.text.stream import decode_numbers
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.text.tokens import Tokens
@@ -30,16 +31,16 @@ def model_name(model: Name) -> str:
 
 @checked
 def load_tokenizer(
-    model: Name = None, *, bos: bool = False, allow_special: bool = False
+    model: Name = None, *, bos: bool = False, allow_special: bool = False, chat: bool = False
 ) -> "Vocabulary":
     tokenizer = read_tokenizer(locate(name := model_name(model), weights=False))
     tokenizer.bos, tokenizer.allow_special = bos, allow_special
-    return Vocabulary(name, tokenizer)
+    return Vocabulary(name, tokenizer, chat)
 
 
 class Vocabulary:
-    def __init__(self, name: str, tokenizer: Tokenizer) -> None:
-        self.name, self._tokenizer = name, tokenizer
+    def __init__(self, name: str, tokenizer: Tokenizer, chat: bool = False) -> None:
+        self.name, self._tokenizer, self._chat = name, tokenizer, chat
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -64,6 +65,8 @@ class Vocabulary:
         self, chunks: Iterable[str], form: Callable[[list[int]], Any] = list
     ) -> Iterator[list[Any]]:
         """One text of any size, in flat memory: for each chunk, `form` of each run of ids."""
+        if self._chat:
+            return iter([[form(self.encode("".join(chunks)))]])
         from gptcli.text.bulk import BulkEncoder
 
         return BulkEncoder(self._tokenizer, form).encode_whole(chunks)
@@ -84,7 +87,7 @@ class Vocabulary:
         return [Merges(self._tokenizer.split(one), words) for one, words in steps]
 
     def _strings(self, text: Texts) -> list[str]:
-        return as_strings(self._tokenizer, text)
+        return as_strings(self._tokenizer, text, self._chat)
 
 
 @checked
@@ -92,4 +95,6 @@ def compare_tokenizers(text: str, models: Sequence[Vocabulary | Name]) -> "Cutti
     from gptcli.analysis.fragmentation import cut
 
     opened = [each if isinstance(each, Vocabulary) else load_tokenizer(each) for each in models]
+    if any(each._chat for each in opened):
+        raise UsageError("Each chat template makes another text, so --chat takes one -m.")
     return cut({each.name: each._tokenizer for each in opened}, text)

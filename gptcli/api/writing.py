@@ -50,7 +50,7 @@ class Writing(Loaded):
     ) -> "Iterator[Sample]":
         from gptcli.generation.generate import generate
 
-        given = listed(prompts)
+        given, options = listed(prompts), self._with_chat(options)
         settings = _settings(options, given)
         model = self._for_batches if len(given) * samples > 1 else self._for_one
         return generate(
@@ -69,7 +69,7 @@ class Writing(Loaded):
         """A piece for each token, with its `options` if `probs` is set; then the whole sample."""
         from gptcli.generation.generate import stream
 
-        settings = _settings(options, [prompt])
+        settings = _settings(options := self._with_chat(options), [prompt])
         return stream(self._for_one, self._prompt(prompt, settings, options), settings)
 
     @checked
@@ -80,6 +80,9 @@ class Writing(Loaded):
         return Conversation(
             self._for_one, _settings({**options, "chat": True}, []), options.get("system")
         )
+
+    def _with_chat(self, options: Options) -> Options:
+        return {**options, "chat": True} if self._chat else options
 
     def _prompt(self, prompt: Any, settings: "GenerationSettings", options: Options) -> "Prompt":
         from gptcli.generation.generate import prompt_of

@@ -15,16 +15,25 @@ from gptcli.errors import GptError
 from gptcli.files import flush_to_disk, remove
 
 FORMAT_KEY, FORMAT = "gptcli_format", 1
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _SAVING, _SAVED = ".saving", ".saved"
+_BORROWED = ("config.json", "modules.json")  # from an adapter's base
 
 
 @dataclass(frozen=True)
 class Folder:
     path: Path
+    base: "Folder | None" = None  # of an adapter: the model that it changes
 
     def file(self, name: str) -> Path:
         pending = self.path / _SAVED / name
-        return pending if pending.exists() else self.path / name
+        if pending.exists():
+            return pending
+        is_borrowed = self.base and name.endswith(_BORROWED) and not (self.path / name).exists()
+        return self.base.file(name) if self.base and is_borrowed else self.path / name
+
+    def with_bases(self) -> "list[Folder]":
+        return [self, *(self.base.with_bases() if self.base else [])]
 
     def has(self, name: str) -> bool:
         return self.file(name).is_file()
@@ -67,10 +76,10 @@ class Folder:
         try:
             usual_mode = scratch.stat().st_mode & 0o666  # safetensors would make its files private
             yield scratch
-            for file in scratch.iterdir():
-                file.chmod(usual_mode)
+            for file in (*scratch.rglob("*"), scratch):
+                if file.is_file():
+                    file.chmod(usual_mode)
                 flush_to_disk(file)
-            flush_to_disk(scratch)
             scratch.rename(self.path / _SAVED)
         finally:
             self.finish_saving()
@@ -81,7 +90,9 @@ class Folder:
         if (saved := self.path / _SAVED).is_dir():
             flush_to_disk(self.path)
             # Other programs take a folder with config.json for a model, so that moves last.
-            for file in sorted(saved.iterdir(), key=lambda file: file.name == "config.json"):
-                file.replace(self.path / file.name)
-            saved.rmdir()
+            for file in sorted(saved.rglob("*"), key=lambda file: file.name == "config.json"):
+                if file.is_file():
+                    (place := self.path / file.relative_to(saved)).parent.mkdir(exist_ok=True)
+                    file.replace(place)
+            remove(saved)
             flush_to_disk(self.path)

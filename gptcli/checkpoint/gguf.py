@@ -70,7 +70,7 @@ def _tensors(model: Checkpoint) -> Iterator[tuple[str, Array]]:
     # llama.cpp keeps each rotary pair side by side, as we do, so the rows stay in our order.
     unpermuted = replace(model.config, positions="none")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.layers)
-    for name, tensor in their_tensors(LLAMA, unpermuted, model.transformer.weights).items():
+    for name, tensor in their_tensors(LLAMA, unpermuted, model.transformer.weights.__getitem__):
         yield str(names.get_name(name, try_suffixes=(".weight",))), np.ascontiguousarray(tensor)
 
 

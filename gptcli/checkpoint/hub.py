@@ -7,7 +7,7 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from gptcli.checkpoint.configs import read_config
-from gptcli.checkpoint.folder import Folder
+from gptcli.checkpoint.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Folder
 from gptcli.checkpoint.tensors import INDEX, WEIGHTS, refuse_pickle, shard_names
 from gptcli.checkpoint.vocabulary import vocabulary_files
 from gptcli.errors import GptError
@@ -37,7 +37,8 @@ def fetch(repository: str, *, weights: bool) -> Folder:
     if not (folder and _can_run(folder, weights)):
         with _explaining(repository):
             return _download(repository, weights)
-    if not (_complete(folder, _SETTINGS) or _is_known(folder, "tokenizer_config.json")):
+    is_settled = _complete(folder, _SETTINGS) or _is_known(folder, "tokenizer_config.json")
+    if not is_settled and vocabulary_files(folder.has):
         raise GptError(_incomplete(folder, "its tokenizer's settings"))
     return folder
 
@@ -92,6 +93,8 @@ def _cached(repository: str) -> Folder | None:
 
 
 def _can_run(folder: Folder, weights: bool) -> bool:
+    if folder.has(ADAPTER_CONFIG) and not folder.has("config.json"):
+        return folder.has(ADAPTER_WEIGHTS)
     if not vocabulary_files(folder.has):
         return False
     if not weights:
@@ -107,13 +110,17 @@ def _download(repository: str, weights: bool, revision: str | None = None) -> Fo
     # One request, with no retries: being offline should be reported at once.
     info = model_info(repository, revision=revision or "main", timeout=_PATIENCE[bool(revision)])
     offered = [file.rfilename for file in info.siblings or []]
-    if not (vocabulary := vocabulary_files(offered.__contains__)):
+    vocabulary = vocabulary_files(offered.__contains__)
+    has_weights = WEIGHTS in offered or INDEX in offered
+    adapter = (ADAPTER_CONFIG, ADAPTER_WEIGHTS) if ADAPTER_CONFIG in offered else ()
+    weights = weights and (has_weights or not adapter)
+    if not (vocabulary or adapter):
         raise GptError(f"{repository} has no tokenizer.json, nor any older kind of vocabulary.")
-    if weights and WEIGHTS not in offered and INDEX not in offered:
+    if (weights and not has_weights) or (adapter and ADAPTER_WEIGHTS not in offered):
         refuse_pickle(repository, offered)
-        raise GptError(f"{repository} has no {WEIGHTS}.")
+        raise GptError(f"{repository} has no {ADAPTER_WEIGHTS if adapter else WEIGHTS}.")
 
-    for name in (*_SETTINGS, *_SENTENCE_FILES, *vocabulary):
+    for name in (*_SETTINGS, *_SENTENCE_FILES, *vocabulary, *adapter):
         if name in offered:
             folder = Folder(Path(hf_hub_download(repository, name, revision=revision)).parent)
     for name in {*_SETTINGS, *_SENTENCE_FILES}.difference(offered):

@@ -1,6 +1,6 @@
 """Opening a model: its tokenizer, its config and its weights."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.configs import read_config
+from gptcli.checkpoint.families import Family
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.locate import locate
-from gptcli.checkpoint.tensors import open_checkpoint
+from gptcli.checkpoint.tensors import Stored, open_checkpoint
 from gptcli.checkpoint.vocabulary import read_tokenizer
 from gptcli.checkpoint.weights import StoredWeights
 from gptcli.engine.policy import packing_pays
@@ -141,11 +142,19 @@ def open_weights(folder: Folder, thorough: bool = False) -> StoredWeights:
     folder.checked("config.json")
     try:
         family, config = read_config(folder.json("config.json"))
-        return StoredWeights(family, config, open_checkpoint(folder), thorough)
+        return StoredWeights(family, config, _tensors(folder, family, config.tied), thorough)
     except GptError as error:
         if str(folder.path) in error.message:
             raise
         raise GptError(f"{folder.path}: {error.message}") from None
+
+
+def _tensors(folder: Folder, family: Family, is_tied: bool) -> Mapping[str, Stored]:
+    if not folder.base:
+        return open_checkpoint(folder)
+    from gptcli.checkpoint.adapters import with_adapter
+
+    return with_adapter(family, is_tied, _tensors(folder.base, family, is_tied), folder)
 
 
 def as_batch(ids: Iterable[int]) -> Ids:

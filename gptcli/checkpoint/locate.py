@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from gptcli.checkpoint.folder import Folder
+from gptcli.checkpoint.folder import ADAPTER_CONFIG, Folder
 from gptcli.checkpoint.runs import recent_runs
 from gptcli.checkpoint.vocabulary import vocabulary_files
 from gptcli.errors import GptError, UsageError, note
@@ -24,6 +24,7 @@ ALIASES = {
     "all-MiniLM-L6-v2": "sentence-transformers/all-MiniLM-L6-v2",
     "bert-base-multilingual-cased": "google-bert/bert-base-multilingual-cased",
 }
+_MOST_ADAPTERS = 4  # one on top of another
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
@@ -42,10 +43,36 @@ def default_model() -> str:
 
 def locate(name: str, *, weights: bool = True) -> Folder:
     """A model's folder. A model from the hub is downloaded if the cache lacks what is needed."""
+    return _with_base(_find(name, weights), weights, _MOST_ADAPTERS)
+
+
+def _with_base(folder: Folder, weights: bool, depth: int) -> Folder:
+    if not folder.has(ADAPTER_CONFIG):
+        return folder
+    if folder.has("config.json") and any(folder.path.glob("model*.safetensors")):
+        return Folder(folder.path, folder)
+    name = folder.json(ADAPTER_CONFIG).get("base_model_name_or_path")
+    advice = f"Set base_model_name_or_path in {folder.file(ADAPTER_CONFIG)}."
+    if not (name and isinstance(name, str) and depth):
+        raise GptError(f"This adapter names no model to start from. {advice}")
+    try:
+        base = _find(name, weights)
+    except GptError as error:
+        raise GptError(f"This adapter needs its base model. {error.message} {advice}") from None
+    return Folder(folder.path, _with_base(base, weights, depth - 1))
+
+
+def _is_model(folder: Folder) -> bool:
+    return any(map(folder.has, ("config.json", ADAPTER_CONFIG))) or bool(
+        vocabulary_files(folder.has)
+    )
+
+
+def _find(name: str, weights: bool) -> Folder:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises on ~nobody
     bare = Path(name).name == name
     places = [path, MODELS / name] if bare else [path]
-    local = [p for p in places if Folder(p).has("config.json") or vocabulary_files(Folder(p).has)]
+    local = [p for p in places if _is_model(Folder(p))]
     if local and name in ALIASES:
         raise UsageError(
             f"{name} is ambiguous: it is both an alias and a local model. "

@@ -1,13 +1,15 @@
 """Writing a model in Hugging Face's layout."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 from gptcli.checkpoint.configs import write_config
 from gptcli.checkpoint.folder import FORMAT, FORMAT_KEY
-from gptcli.checkpoint.tensors import WEIGHTS, write_tensors
+from gptcli.checkpoint.tensors import WEIGHTS, stream_tensors
 from gptcli.checkpoint.vocabulary import write_tokenizer
-from gptcli.checkpoint.weights import their_tensors
+from gptcli.checkpoint.weights import their_shapes, their_tensors
+from gptcli.model.lora import merged
 from gptcli.model.transformer import Transformer
 from gptcli.text.tokenizer import Tokenizer
 
@@ -22,5 +24,6 @@ def write_model(path: Path, model: Transformer, tokenizer: Tokenizer, end_ids: l
         FORMAT_KEY: FORMAT,
     }
     (path / "config.json").write_text(json.dumps(settings, indent=2) + "\n")
-    write_tensors(path / WEIGHTS, their_tensors(family, model.config, model.weights))
+    tensors = their_tensors(family, model.config, partial(merged, model.weights))
+    stream_tensors(path / WEIGHTS, their_shapes(family, model.config), (x for _, x in tensors))
     write_tokenizer(path, tokenizer, model.config.context)

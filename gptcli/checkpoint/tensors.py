@@ -1,12 +1,14 @@
 """safetensors files. The library checks and writes them; reading maps them without a copy."""
 
 import json
+import math
 import mmap
 import weakref
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -18,6 +20,16 @@ from gptcli.errors import GptError
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 FLOAT_TYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+
+
+class Stored(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def size(self) -> int: ...
+    def array(self) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,19 @@ class Tensor:
             pages = (mmap.MADV_DONTNEED, self.start - slack, self.size + slack)
             weakref.finalize(flat, self.file.madvise, *pages).atexit = False
         return flat.reshape(self.shape)
+
+
+def stacked(parts: Sequence[Stored]) -> Array:
+    """One above another. Tensors that lie so in their file are mapped together, and not copied."""
+    mapped = [part for part in parts if isinstance(part, Tensor)]
+    if len(mapped) == len(parts) and all(
+        (a.file, a.dtype, a.start + a.size) == (b.file, b.dtype, b.start)
+        for a, b in pairwise(mapped)
+    ):
+        shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
+        return replace(mapped[0], shape=shape, size=sum(part.size for part in parts)).array()
+    arrays = [part.array() for part in parts]
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def open_tensors(path: Path) -> dict[str, Tensor]:
@@ -67,7 +92,24 @@ def write_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
         raise OSError(str(error)) from None
 
 
-def open_checkpoint(folder: Folder) -> dict[str, Tensor]:
+def stream_tensors(
+    path: Path, shapes: Mapping[str, tuple[int, ...]], arrays: Iterable[Array]
+) -> None:
+    """In float32, one at a time. The library wants them all at once, and a model may not fit."""
+    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    end = 0
+    for name, shape in shapes.items():
+        offsets = [end, end := end + 4 * math.prod(shape)]
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": offsets}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for array in arrays:
+            file.write(np.ascontiguousarray(array, "<f4").data)
+
+
+def open_checkpoint(folder: Folder) -> Mapping[str, Stored]:
     """The tensors of a model, from its one file or from all its shards."""
     if not folder.has(WEIGHTS) and folder.has(INDEX):
         shards = [open_tensors(folder.checked(name)) for name in shard_names(folder)]

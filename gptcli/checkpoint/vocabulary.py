@@ -36,6 +36,13 @@ def vocabulary_files(has: Callable[[str], bool]) -> tuple[str, ...]:
 
 def read_tokenizer(folder: Folder, rows: int | None = None) -> Tokenizer:
     """An added token past the model's `rows`, as a [PAD] often is, is read as ordinary text."""
+    if folder.base and not vocabulary_files(folder.has):  # an adapter need not have its own
+        tokenizer = read_tokenizer(folder.base, rows)
+        if folder.has("chat_template.jinja"):
+            template = read_text(folder.file("chat_template.jinja"))
+            tokenizer.settings = {**tokenizer.settings, "chat_template": template}
+        return tokenizer
+    folder = Folder(folder.path)
     settings = folder.json("special_tokens_map.json") | folder.json("tokenizer_config.json")
     if folder.has("chat_template.jinja"):
         settings["chat_template"] = read_text(folder.file("chat_template.jinja"))

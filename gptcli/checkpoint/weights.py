@@ -1,7 +1,7 @@
 """A checkpoint's tensors ↔ our weights, by its family's table."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.families import OURS, Family
-from gptcli.checkpoint.tensors import FLOAT_TYPES, Tensor
+from gptcli.checkpoint.tensors import FLOAT_TYPES, Stored, stacked
 from gptcli.errors import GptError
 from gptcli.model.config import Config
 from gptcli.model.parameters import Shape, iter_weight_shapes, qkv_widths
@@ -20,11 +20,11 @@ class StoredWeights(Mapping[str, Array]):
     """Weights that are read from the file each time they are asked for, and not kept."""
 
     def __init__(
-        self, family: Family, config: Config, tensors: Mapping[str, Tensor], thorough: bool
+        self, family: Family, config: Config, tensors: Mapping[str, Stored], thorough: bool
     ) -> None:
-        left = {_usual_name(family, name): tensor for name, tensor in tensors.items()}
+        left = {usual_name(family, name): tensor for name, tensor in tensors.items()}
         self._family, self.config = family, _settle_output_layer(family, config, left, thorough)
-        self.sources: dict[str, list[Tensor]] = {}
+        self.sources: dict[str, list[Stored]] = {}
         for name, shape in iter_weight_shapes(self.config):
             parts = _their_parts(family, self.config, name, shape)
             self.sources[name] = [_take(left, *part) for part in parts.items()]
@@ -37,10 +37,9 @@ class StoredWeights(Mapping[str, Array]):
             )
 
     def __getitem__(self, name: str) -> Array:
-        parts = [tensor.array() for tensor in self.sources[name]]
-        if _is_transposed(self._family, name, parts[0].shape):
-            return parts[0].T
-        weight = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        weight = stacked(self.sources[name])
+        if _is_transposed(self._family, name, weight.shape):
+            return weight.T
         if (order := _row_order(self._family, self.config, name)) is not None:
             weight = weight[order]
         return weight.astype(np.float32) if weight.ndim == 1 else weight
@@ -58,22 +57,37 @@ class StoredWeights(Mapping[str, Array]):
         return len(self.sources)
 
 
-def their_tensors(family: Family, config: Config, weights: Mapping[str, Array]) -> dict[str, Array]:
+def their_shapes(family: Family, config: Config) -> dict[str, Shape]:
+    return {
+        _prefix(family, name) + theirs: stored
+        for name, shape in iter_weight_shapes(config)
+        for theirs, stored in _their_parts(family, config, name, shape).items()
+    }
+
+
+def their_tensors(
+    family: Family, config: Config, weight: Callable[[str], Array]
+) -> Iterator[tuple[str, Array]]:
     """The inverse of loading: our weights under the family's names, in its layout."""
-    tensors: dict[str, Array] = {}
     for name, shape in iter_weight_shapes(config):
-        weight, parts = weights[name], _their_parts(family, config, name, shape)
-        if (order := _row_order(family, config, name)) is not None:
-            weight = weight[np.argsort(order)]
-        if _is_transposed(family, name, shape):
-            weight = weight.T
-        ends = np.cumsum([part[0] for part in parts.values()])[:-1]
-        prefix = "" if name.startswith("unembed") else family.prefix
-        tensors.update(zip((prefix + part for part in parts), np.split(weight, ends), strict=True))
-    return tensors
+        for theirs, rows in their_rows(family, config, name, weight(name)).items():
+            yield theirs, rows.T if _is_transposed(family, name, shape) else rows
 
 
-def _usual_name(family: Family, name: str) -> str:
+def their_rows(family: Family, config: Config, name: str, rows: Array) -> dict[str, Array]:
+    """An array with a row for each of this weight's, in the family's order and parts."""
+    if (order := _row_order(family, config, name)) is not None:
+        rows = rows[np.argsort(order)]
+    parts = _their_parts(family, config, name, rows.shape)
+    ends = np.cumsum([shape[0] for shape in parts.values()])[:-1]
+    return dict(zip((_prefix(family, name) + p for p in parts), np.split(rows, ends), strict=True))
+
+
+def _prefix(family: Family, name: str) -> str:
+    return "" if name.startswith("unembed") else family.prefix
+
+
+def usual_name(family: Family, name: str) -> str:
     name = name.removeprefix(family.prefix)
     return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
@@ -95,7 +109,7 @@ def _their_parts(family: Family, config: Config, name: str, shape: Shape) -> dic
     }
 
 
-def _take(tensors: dict[str, Tensor], name: str, shape: Shape) -> Tensor:
+def _take(tensors: dict[str, Stored], name: str, shape: Shape) -> Stored:
     if (tensor := tensors.pop(name, None)) is None:
         raise GptError(f"The weights lack the tensor {name}, which config.json calls for.")
     if tensor.shape != shape:
@@ -110,7 +124,7 @@ def _take(tensors: dict[str, Tensor], name: str, shape: Shape) -> Tensor:
 
 
 def _settle_output_layer(
-    family: Family, config: Config, tensors: dict[str, Tensor], thorough: bool
+    family: Family, config: Config, tensors: dict[str, Stored], thorough: bool
 ) -> Config:
     """A tied model may store its table under either name or both. Two that differ are untied.
 

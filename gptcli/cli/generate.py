@@ -1,6 +1,5 @@
-import sys
-from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,11 +10,11 @@ from gptcli.cli.command import Common
 from gptcli.cli.models import MinP, Quantize, RepeatPenalty, Running, TopK, TopP
 from gptcli.cli.output import Output
 from gptcli.cli.source import Source, stdin_is_piped
-from gptcli.errors import GptError
+from gptcli.errors import UsageError
 
 if TYPE_CHECKING:
-    from gptcli.generation.conversation import Conversation
     from gptcli.generation.generate import Piece, Sample
+    from gptcli.views.view import View
 
 
 def generate_command(
@@ -60,16 +59,14 @@ def generate_command(
         int,
         typer.Option(min=0, metavar="K", help="Show the K likeliest options behind each token."),
     ] = 0,
-    chat: Annotated[
-        bool,
-        typer.Option("--chat", help="Use the model's chat template. With no prompt, converse."),
-    ] = False,
     system: Annotated[
         str | None, typer.Option(metavar="TEXT", help="A system prompt; implies --chat.")
     ] = None,
     quantize: Quantize = None,
 ) -> None:
-    """Continue a text, token by token.
+    """Continue a text, token by token. Several -m answer side by side.
+
+    With --chat and no prompt, it holds a conversation.
 
     \b
     Examples:
@@ -78,9 +75,9 @@ def generate_command(
       gpt generate -m smollm2 --chat "What is a transformer?"
     """
     from gptcli.text.reading import read_argument
-    from gptcli.views.generation import SampleView
+    from gptcli.views.generation import SampleView, SideBySideView
 
-    chat = chat or system is not None
+    chat = running.chat or system is not None
     options: dict[str, Any] = {
         "max_tokens": max_tokens,
         "temperature": temperature,
@@ -95,26 +92,50 @@ def generate_command(
         "chat": chat,
         "system": system and read_argument(system),
     }
-    model, many = running.load(quantize=quantize), source.lines or samples > 1
+    models = [running.load(name, quantize) for name in running.names()]
+    model, many, is_compared = models[0], source.lines or samples > 1, len(models) > 1
+    if probs and is_compared:
+        raise UsageError("--probs takes one -m.")
     groups = source.groups(prompt, optional=not chat)
-    if many or out.format or (probs and not terminal.is_rich()):
-        done = (
-            s for group in groups for s in model.iter_generate(group, samples=samples, **options)
-        )
-        out.show((SampleView(sample, not chat) for sample in done), many=many)
-    elif chat and prompt is None and not source.input and not stdin_is_piped():
-        _converse(model.chat(**options), bool(probs))
+    is_typed = chat and prompt is None and not source.input and not stdin_is_piped()
+
+    def views() -> "Iterator[View]":
+        names = [each.name for each in models]
+        for group in groups:
+            streams = (each.iter_generate(group, samples=samples, **options) for each in models)
+            for done in zip(*streams, strict=True):
+                by_name = dict(zip(names, done, strict=True))
+                yield SideBySideView(by_name) if is_compared else SampleView(done[0], not chat)
+
+    if is_typed and not (many or out.format):
+        from gptcli.cli.chat import converse
+
+        talks = {each.name: each.chat(**options) for each in models}
+
+        def reply(message: str) -> None:
+            if not is_compared:
+                return _stream(talks[model.name].reply(message), "", bool(probs), wraps=True)
+            last = {
+                name: x for name, talk in talks.items() for x in talk.reply(message) if x.is_whole
+            }
+            return out.show([SideBySideView(last, show_prompt=False)])
+
+        converse(list(talks.values()), reply)
+    elif many or out.format or is_compared or (probs and not terminal.is_rich()):
+        out.show(views(), many=many)
     else:
         (text,) = next(groups)
-        _stream(model.iter_steps(text, **options), "" if chat else text, bool(probs))
+        _stream(model.iter_steps(text, **options), "" if chat else text, bool(probs), wraps=chat)
 
 
-def _stream(events: "Iterable[Piece | Sample]", prompt: str, tables: bool) -> None:
+def _stream(events: "Iterable[Piece | Sample]", prompt: str, tables: bool, wraps: bool) -> None:
     """A terminal shows the prompt too; a pipe gets the continuation alone, exactly as it is."""
     from gptcli.views.escaping import prose
     from gptcli.views.generation import SampleView, draw_options
+    from gptcli.views.wrapping import Wrapper
 
     drawn, width = terminal.is_rich(), terminal.console().width
+    wrapper = Wrapper(width) if drawn and wraps else None
     with terminal.notes_held() if drawn else nullcontext():
         if drawn and not tables:
             terminal.console().print(prose(prompt), style="bold", end="", soft_wrap=True)
@@ -122,29 +143,9 @@ def _stream(events: "Iterable[Piece | Sample]", prompt: str, tables: bool) -> No
             if event.is_whole and tables:
                 terminal.draw(SampleView(replace(event, steps=[])).draw(width))
             elif event.is_whole:
-                print()
+                print(wrapper.finish() if wrapper else "")
             elif tables:
                 terminal.draw(draw_options(step, event.options, width))
             else:
-                print(prose(event.text) if drawn else event.text, end="", flush=True)
-
-
-def _converse(conversation: "Conversation", tables: bool) -> None:
-    from gptcli.text.reading import read_argument
-
-    with suppress(ImportError):
-        import readline  # noqa: F401 - gives input() line editing and history
-    terminal.say("Ctrl-C stops a reply; Ctrl-D leaves.")
-    while True:
-        try:
-            message = input("> ").strip()
-        except EOFError:
-            print(file=sys.stderr)
-            return
-        try:
-            if message:
-                _stream(conversation.reply(read_argument(message)), "", tables)
-        except KeyboardInterrupt:
-            print()
-        except GptError as error:
-            terminal.error(error.message)
+                text = prose(event.text) if drawn else event.text
+                print(wrapper.add(text) if wrapper else text, end="", flush=True)

@@ -76,6 +76,8 @@ def score_command(
 ) -> None:
     """Measure how surprising a text is. Several -m compare models.
 
+    With --chat, it scores the assistant's turns in a file of conversations.
+
     \b
     Examples:
       gpt inspect score "il topo mangia il gatto"
@@ -85,6 +87,17 @@ def score_command(
     from gptcli.views.surprise import view_of_scores
 
     models = [running.load(name, quantize) for name in running.names()]
+    if running.chat:
+        from gptcli.views.answers import ChatScoreView
+
+        if words or by_position or window:
+            raise UsageError(
+                "--chat scores whole answers: drop --words, --by-position and --window."
+            )
+        examples = list(source.conversations(text))
+        scores = (model.score_chat(terminal.tracked(examples, model.name)) for model in models)
+        out.show(ChatScoreView(list(each)) for each in [scores])
+        return
     options: dict[str, Any] = {"window": window, "by_position": by_position}
 
     def results() -> "Iterator[View]":

@@ -38,7 +38,9 @@ class Choice:
 
     def name(self) -> str | None:
         if len(names := self.names()) > 1:
-            raise UsageError("Only tokenize, inspect score and inspect training take several -m.")
+            raise UsageError(
+                "Only generate, tokenize, inspect score and inspect training take several -m."
+            )
         return names[0]
 
 
@@ -51,9 +53,12 @@ class Reading(Choice):
             "--allow-special", help="Read spellings such as <|endoftext|> as special tokens."
         ),
     ] = False
+    chat: Annotated[
+        bool, typer.Option("--chat", help="The text is a user's turn, inside the chat template.")
+    ] = False
 
     def tokenizers(self) -> "list[Vocabulary]":
-        options = {"bos": self.bos, "allow_special": self.allow_special}
+        options = {"bos": self.bos, "allow_special": self.allow_special, "chat": self.chat}
         return [gptcli.load_tokenizer(name, **options) for name in self.names()]
 
 
@@ -77,6 +82,10 @@ class Running(Reading):
     rope_scale: Annotated[
         float | None, typer.Option(metavar="X", help="Stretch a RoPE model's context by this.")
     ] = None
+    precision: Annotated[
+        Literal["float32", "bfloat16"],
+        typer.Option(help="Of matrix products. bfloat16 is faster on some processors, and lossy."),
+    ] = "float32"
 
     def load(self, name: str | None = None, quantize: Literal["int8"] | None = None) -> "GPT":
         options = {key: value for key, value in vars(self).items() if key != "model"}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -14,6 +14,9 @@ from gptcli.cli import terminal
 from gptcli.errors import NEEDS_TEXT, GptError, UsageError
 from gptcli.text.lines import MOST_CHARACTERS, line_groups
 from gptcli.text.reading import read_argument, read_file, read_stream
+
+if TYPE_CHECKING:
+    from gptcli.text.conversations import Example
 
 Answer = TypeVar("Answer")
 _PATIENCE = 1.0  # seconds
@@ -56,6 +59,16 @@ class Source:
     def line_groups(self, argument: str | None) -> Iterator[list[str]]:
         for name, chunks in self._inputs(argument):
             yield from line_groups(chunks, name)
+
+    def conversations(self, argument: str | None) -> "Iterator[Example]":
+        from gptcli.text.conversations import read_examples
+
+        if argument is not None or not (self.input or stdin_is_piped()):
+            raise UsageError(
+                "--chat scores the answers in a file of conversations: give it with -i."
+            )
+        for name, chunks in self._inputs(None):
+            yield from read_examples(chunks, name)
 
     def _inputs(self, argument: str | None) -> Iterator[tuple[str, Iterable[str]]]:
         """Each with its name. Stdin is left alone when there is any other."""

@@ -4,10 +4,10 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from gptcli.errors import Note
 from gptcli.views.escaping import visible
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from rich.progress import Progress
 
+Item = TypeVar("Item")
 _quiet = False
 
 
@@ -121,3 +122,9 @@ def progress(layout: str) -> "Iterator[Progress]":
         refresh_per_second=4,
     ) as bar:
         yield bar
+
+
+def tracked(items: Sequence[Item], label: str) -> Iterator[Item]:
+    """The items, under a bar that shows how many have been taken."""
+    with progress("{task.description}") as bar:
+        yield from bar.track(items, description=visible(label))

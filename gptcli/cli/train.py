@@ -152,18 +152,27 @@ def train_command(
 
     Output(json).show([view := ReportView(report)])
     if json or not terminal.is_rich():
-        terminal.say(
-            f"{report.val_bits_per_byte:.3f} bits per byte. Try next: {view.next_command()}"
-        )
+        terminal.say(f"{view.summary()} Try next: {view.next_command()}")
 
 
 def _described(plan: "Planned") -> str:
     length = f"{plan.time:g} s" if plan.time else f"{plan.steps:,} steps"
-    return (
-        f"Training {plan.model} for {length} on {plan.tokens:,} tokens: "
-        f"{plan.parameters:,} parameters, {plan.config.layers} × {plan.config.width}, "
-        f"context {plan.context}, vocabulary {plan.config.vocab_size:,}."
+    data = (
+        f"{plan.conversations:,} conversations" if plan.conversations else f"{plan.tokens:,} tokens"
     )
+    if plan.lora is None:
+        model = (
+            f"{plan.parameters:,} parameters, {plan.config.layers} × {plan.config.width}, "
+            f"context {plan.context}, vocabulary {plan.config.vocab_size:,}"
+        )
+    elif plan.lora:
+        model = (
+            f"LoRA of rank {plan.lora}, {plan.trained_parameters:,} weights beside "
+            f"{plan.parameters:,} frozen ones"
+        )
+    else:
+        model = f"all {plan.parameters:,} weights, without LoRA"
+    return f"Training {plan.model} for {length} on {data}: {model}, in {plan.precision}."
 
 
 @contextmanager

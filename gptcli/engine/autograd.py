@@ -81,6 +81,13 @@ def value_of(x: Any) -> Any:
 
 def gradients(output: Any, seed: Any, sources: Sequence[Any]) -> list[Array]:
     """The gradient of sum(output · seed) with respect to each source. It can be asked for once."""
+    # Nothing escapes tracking unseen, so a source that was not reached has no effect.
+    found = zip(reached_gradients(output, seed, sources), sources, strict=True)
+    return [np.zeros_like(x.value) if dx is None else dx for dx, x in found]
+
+
+def reached_gradients(output: Any, seed: Any, sources: Sequence[Any]) -> list[Array | None]:
+    """The same, with None for a source that the output does not depend on."""
     if set(map(type, sources)) - {Tracked}:
         raise Unsupported("A gradient is known only for a value that was given to `track`.")
     wanted = {source.node for source in sources}
@@ -100,8 +107,7 @@ def gradients(output: Any, seed: Any, sources: Sequence[Any]) -> list[Array]:
             elif parent.edges != ():
                 heappush(waiting, (parent.age, parent))
             known[parent] = dx
-    # Nothing escapes tracking unseen, so a source that was not reached has no effect.
-    return [known[x.node] if x.node in known else np.zeros_like(x.value) for x in sources]
+    return [known.get(source.node) for source in sources]
 
 
 def all_at_once(parents: Sequence[Node], backward: Function) -> list[Edge]:

@@ -1,12 +1,17 @@
 """A chat over several turns."""
 
+import json
+import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.errors import GptError, UsageError, note
+from gptcli.files import replacing
 from gptcli.generation.decoder import Window
 from gptcli.generation.generate import GenerationSettings, Piece, Prompt, Sample, stream
 from gptcli.text.chat import Message, chat_template, encode_chat
+from gptcli.text.reading import read_text
 
 
 class Conversation:
@@ -47,6 +52,30 @@ class Conversation:
         self._turns = turns
         self._window.rewind(ids)
         return Prompt(text, self._window)
+
+    def undo(self) -> str:
+        """Forget the last message and its answer. Returns that message."""
+        if len(self._turns) < 2:
+            raise UsageError("There is no message yet.")
+        message, self._turns = self._turns[-2]["content"], self._turns[:-2]
+        return message
+
+    def clear(self, system: str | None = None) -> None:
+        """An empty `system` leaves the template to its own system prompt."""
+        self._turns = []
+        if system is not None:
+            self._system = [Message(role="system", content=system)] * bool(system)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Add it to a file of conversations."""
+        if (path := Path(path)).suffix.lower() != ".jsonl":
+            raise UsageError("The file's name must end in .jsonl.")
+        if not self._turns:
+            raise UsageError("There is no message yet.")
+        record = json.dumps({"messages": [*self._system, *self._turns]}, ensure_ascii=False)
+        earlier = read_text(path).rstrip("\n") if path.exists() else ""
+        with replacing(path) as scratch:
+            scratch.write_text(f"{earlier}\n{record}\n".lstrip("\n"), encoding="utf-8")
 
     def reply(self, text: str) -> Iterator[Piece | Sample]:
         for event in stream(self._model, self.prompt(text), self._settings):

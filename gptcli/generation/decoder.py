@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import takewhile
-from operator import eq
 
 import numpy as np
 
@@ -21,17 +19,13 @@ from gptcli.model.cache import Cache
 from gptcli.model.parameters import count_parameters
 from gptcli.model.transformer import forward
 from gptcli.running.batching import by_length, pad_left
+from gptcli.text.tokens import shared_start
 
 _PREFILL_TOKENS = 1024  # of short prompts that are read together
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 96, 256  # tokens
 _ROOM = 256  # tokens that a cache can take before it is copied into a larger one
 _STEADY = 4  # steps of one batch are a sign that a recording will be repaid
 _REPLAYED_ROWS = 16  # with more, Python's share is small, and a recording holds much memory
-
-
-def shared_start(first: Sequence[int], second: Sequence[int]) -> int:
-    """How many tokens two texts have in common before they differ."""
-    return sum(1 for _ in takewhile(bool, map(eq, first, second)))
 
 
 @dataclass(eq=False)

@@ -106,6 +106,11 @@ def generate(
         yield from (event for event in _write(model, batch) if isinstance(event, Sample))
 
 
+def greedy(model: Checkpoint, prompts: Sequence[Sequence[int]], tokens: int) -> list[Sample]:
+    settings = GenerationSettings(tokens, Sampling(temperature=0))
+    return list(generate(model, (Prompt("", Window([*ids])) for ids in prompts), settings))
+
+
 def _write(model: Checkpoint, drafts: list["_Draft"]) -> Iterator[Piece | Sample]:
     decoder, going, delivered = Decoder(model, drafts[0].settings.max_tokens), drafts, 0
     while going:

@@ -28,7 +28,9 @@ def attention_pattern(dot_products: Array, scale: float, mask: Array, *, tap: Na
     return tap("attn.pattern", softmax(scores))
 
 
-def attention_mask(queries: int, keys: int, causal: bool, padding: Mask | None) -> Array:
+def attention_mask(
+    queries: int, keys: int, causal: bool, padding: Mask | None, visible: Mask | None = None
+) -> Array:
     """[..., query, key]: 0 where a query may look, and a huge negative number where it may not.
 
     The queries are the last tokens; with a cache, the keys start earlier.
@@ -36,4 +38,4 @@ def attention_mask(queries: int, keys: int, causal: bool, padding: Mask | None) 
     mask = upper_triangle(queries, keys, MASKED) if causal else np.zeros((1, keys), np.float32)
     if padding is not None:  # [batch, key]
         mask = mask + padding[:, None, None, :keys] * np.float32(MASKED)
-    return mask
+    return mask if visible is None else mask + ~visible * np.float32(MASKED)

@@ -12,6 +12,7 @@ from gptcli.engine.cpu.tiles import Observer
 from gptcli.engine.ops import keep_mask, linear
 from gptcli.model.cache import Cache
 from gptcli.model.config import Config
+from gptcli.model.lora import lora_update
 from gptcli.model.norms import layer_norm, rms_norm
 from gptcli.model.taps import Look, NamedTap, Taps, activation_names, matching_names
 
@@ -62,7 +63,10 @@ class ForwardState:
 
     def linear(self, name: str, x: Array) -> Array:
         weights, name = self.weights, self._prefix + name
-        return linear(x, weights[name + ".weight"], weights.get(name + ".bias"))
+        y = linear(x, weights[name + ".weight"], weights.get(name + ".bias"))
+        if name + ".lora_a" in weights:
+            y = y + lora_update(x, weights[name + ".lora_a"], weights[name + ".lora_b"])
+        return y
 
     def norm(self, name: str, x: Array) -> Array:
         path, eps = self._prefix + name, self.config.norm_eps

@@ -39,6 +39,7 @@ def forward(
     *,
     cache: Cache | None = None,
     padding: Mask | None = None,
+    visible: Mask | None = None,
     taps: Taps | None = None,
     dropout: Dropout | None = None,
     restart: tuple[int, Array] | None = None,
@@ -48,6 +49,7 @@ def forward(
 
     cache    holds the tokens before these, and gains these
     padding  [batch, cached + time]: which tokens only fill a row up, when texts differ in length
+    visible  [time, time]: which tokens each one sees, when several texts share one row
     restart  (layer, the stream entering it): skip the work before that layer
     depth    stop after this many layers
     """
@@ -58,7 +60,9 @@ def forward(
     positions = np.arange(seen, seen + time)[None]
     if padding is not None:  # it takes up no position
         positions = np.maximum(positions - padding.cumsum(axis=1)[:, seen : seen + time], 0)
-    run.mask = attention_mask(time, seen + time, config.causal, padding)
+    if visible is not None:  # a token's position is the number of tokens that it sees before it
+        positions = visible.sum(axis=1)[None] - 1
+    run.mask = attention_mask(time, seen + time, config.causal, padding, visible)
     if config.positions == "rope":
         frequencies = rope_frequencies(config.rope, config.head_width)
         run.rotations = rope_rotations(positions, frequencies)[:, :, None]  # alike for each head

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gptcli.arrays import Ids, Mask
-from gptcli.model.probabilities import IGNORED
 
 
 def by_length(
@@ -39,11 +38,3 @@ def pad_left(rows: Sequence[Sequence[int]]) -> tuple[Ids, Mask | None]:
 def padding_before(starts: Sequence[int], length: int) -> Mask | None:
     """[batch, length]: the places before each row's start, if there are any."""
     return np.arange(length) < np.array(starts)[:, None] if any(starts) else None
-
-
-def inputs_and_targets(rows: Sequence[Ids]) -> tuple[Ids, Ids]:
-    """Each token's target is the next one. Padding at the end is seen by no real token."""
-    padded = np.full((len(rows), max(map(len, rows))), IGNORED, np.intp)
-    for slots, row in zip(padded, rows, strict=True):
-        slots[: len(row)] = row
-    return np.maximum(padded[:, :-1], 0), padded[:, 1:]

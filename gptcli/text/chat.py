@@ -27,8 +27,10 @@ class Message(TypedDict):
     content: str
 
 
-def encode_chat(tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
-    """With the start of the reply, if none ends it. Only the template can write special tokens."""
+def encode_chat(
+    tokenizer: Tokenizer, messages: Sequence[Message], *, reply: bool | None = None
+) -> list[int]:
+    """Only the template can write special tokens."""
     if tokenizer.specials and not tokenizer.allow_special:
         # Each special spelling in a message gets a break inside, and the parts are encoded apart.
         spelled = re.compile("|".join(map(re.escape, tokenizer.specials)))
@@ -36,8 +38,12 @@ def encode_chat(tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
             {**m, "content": spelled.sub(lambda s: s[0][0] + _BREAK + s[0][1:], m["content"])}
             for m in messages
         ]
-    parts = _render(tokenizer, messages).split(_BREAK)
+    parts = render_chat(tokenizer, messages, reply=reply).split(_BREAK)
     return [token for ids in tokenizer.encode_bare(parts, special=True) for token in ids]
+
+
+def has_chat_template(tokenizer: Tokenizer) -> bool:
+    return bool(tokenizer.settings.get("chat_template"))
 
 
 def chat_template(tokenizer: Tokenizer) -> str:
@@ -49,13 +55,16 @@ def chat_template(tokenizer: Tokenizer) -> str:
     return template
 
 
-def _render(tokenizer: Tokenizer, messages: Sequence[Message]) -> str:
+def render_chat(
+    tokenizer: Tokenizer, messages: Sequence[Message], *, reply: bool | None = None
+) -> str:
+    """`reply` adds the start of the assistant's turn. By default it does if none comes last."""
     source = chat_template(tokenizer)
     roles = ("bos_token", "eos_token", "pad_token", "unk_token")
     names = {role: spelling for role in roles if (spelling := tokenizer.named(role))}
     given = {
         "messages": messages,
-        "add_generation_prompt": messages[-1]["role"] != "assistant",
+        "add_generation_prompt": messages[-1]["role"] != "assistant" if reply is None else reply,
         "tools": None,
         "documents": None,
     }

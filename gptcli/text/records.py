@@ -13,6 +13,8 @@ from gptcli.text.reading import uncompressed
 from gptcli.text.tables import table_rows
 
 _KINDS = {".jsonl": "json", ".ndjson": "json", ".json": "json", ".csv": "table", ".tsv": "table"}
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 
 

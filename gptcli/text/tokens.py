@@ -5,7 +5,8 @@ import unicodedata
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
+from operator import eq
 from typing import Any, Literal
 
 from gptcli.errors import UsageError
@@ -125,3 +126,8 @@ def distinct_words(chunks: Iterable[str]) -> set[str]:
         text = unicodedata.normalize("NFC", block)
         words.update(re.findall(_run_of_letters(text), text))
     return words
+
+
+def shared_start(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many tokens two texts have in common before they differ."""
+    return sum(1 for _ in takewhile(bool, map(eq, first, second)))

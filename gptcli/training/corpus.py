@@ -17,7 +17,7 @@ from gptcli.errors import GptError, note
 from gptcli.limits import format_bytes
 from gptcli.text.reading import NotText
 from gptcli.training import repeats
-from gptcli.training.documents import END, Reader, name_of, walk
+from gptcli.training.documents import END, Reader, name_of, note_skipped, walk
 from gptcli.training.fields import NoProse
 from gptcli.training.holdout import divide, held_out_edges
 
@@ -37,6 +37,7 @@ class Corpus:
         self, sources: Sequence[Path], validation: Path | None, reader: Reader, scratch: IO[bytes]
     ) -> None:
         self._file, self._reader, self.lines = scratch, reader, reader.lines
+        self.has_short_documents = reader.lines
         self._digest, self._stops, self.documents = hashlib.blake2b(), 0, 0
         for source in sources:
             self._add(source)
@@ -91,9 +92,7 @@ class Corpus:
             except NoProse as error:
                 reason, unfit = "no field of prose", error
             skipped.append(f"{file.relative_to(path)} ({reason or 'empty'})")
-        if skipped:
-            more = f", and {len(skipped) - 8:,} more" if len(skipped) > 8 else ""
-            note(f"Skipped in {path}: {', '.join(skipped[:8])}{more}.")
+        note_skipped(path, skipped)
         if self._file.tell() == start:
             raise unfit or GptError(f"{path} holds no text files.")
 

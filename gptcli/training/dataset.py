@@ -78,6 +78,10 @@ class Dataset:
         self.distinct_tokens = self.tokens * corpus.distinct_share
         self.lines = self._starts.count - 1 if self._starts else 0
 
+    @property
+    def tokens_a_byte(self) -> float:
+        return self.tokens / self.size
+
     def draw(self, first: int, count: int, length: int, seed: int) -> list[Ids]:
         """Rows `first` onwards of an endless order in which each pass sees everything once.
 
@@ -87,8 +91,7 @@ class Dataset:
         total = self.lines or max(self.tokens // length - 1, 1)
         rows = []
         for number in range(first, first + count):
-            stride, shift, nudge = _shuffle(seed, number // total, total)
-            index = (number * stride + shift) % total
+            index, nudge = shuffled(number, total, seed)
             if self._starts:
                 line = self._line(index)
                 start = int(nudge * max(len(line) - length, 0))  # a part of a long line
@@ -166,6 +169,12 @@ class Dataset:
         self._ids.write(data)
         if self._unknown_id is not None:
             self.unknown += int((np.frombuffer(data, self._ids.code) == self._unknown_id).sum())
+
+
+def shuffled(number: int, total: int, seed: int) -> tuple[int, float]:
+    """Which of `total` rows comes at this place, and a random fraction for the whole pass."""
+    stride, shift, nudge = _shuffle(seed, number // total, total)
+    return (number * stride + shift) % total, nudge
 
 
 @lru_cache(maxsize=8)

@@ -1,18 +1,21 @@
 """People's files as one stream of documents: plain text, records, folders and pipes."""
 
+import dataclasses
 import os
 import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from gptcli.checkpoint.folder import Folder
+from gptcli.errors import GptError, note
+from gptcli.text.conversations import Example, example_of, is_conversation
 from gptcli.text.lines import blocks, whole_lines
-from gptcli.text.reading import read_file, read_stream
-from gptcli.text.records import read_records, record_kind
+from gptcli.text.reading import NotText, read_file, read_stream
+from gptcli.text.records import JSON_START, Record, read_records, record_kind
 from gptcli.text.tokenizer import END_OF_TEXT
 from gptcli.training.fields import texts_of
 from gptcli.training.workspace import is_run_folder
@@ -24,7 +27,9 @@ _GUTENBERG = re.compile(
     r"^ ?\*{3} ?(START|END) OF TH(?:E|IS) PROJECT GUTENBERG.*\n?", re.MULTILINE | re.IGNORECASE
 )
 _MOST_OUTSIDE = 40_000  # characters; more is not the licence, but text that was joined to a book
-_JSON_LINE = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_ABOUT_DATA = re.compile("readme|licen[cs]e|dataset_info", re.IGNORECASE)
+
+Opened = tuple[Iterator[str], Iterator[Record] | None]  # the records, if it has them
 
 
 @dataclass
@@ -36,8 +41,52 @@ class Reader:
     nfc: bool = False
     left_out: int = 0  # characters of Project Gutenberg's front matter and licence, so far
 
-    def read(self, path: Path) -> Iterator[str]:
-        """One file's text, with END between its documents."""
+    _opened: dict[Path, Opened] = dataclasses.field(default_factory=dict)
+
+    def holds_conversations(self, path: Path) -> bool:
+        """By the first record of a file, or of any of a folder's first files of records."""
+        if self.raw or self.field:
+            return False
+        if path.is_dir():
+            files = (file for file, reason in walk(path) if not reason and record_kind(file))
+            return any(map(self.holds_conversations, islice(files, 20)))
+        if path.is_file() and not record_kind(path):
+            return False
+        try:
+            chunks, records = self._open(path)
+            first = next(records, None) if records else None
+        except NotText:
+            if not path.is_file():
+                raise
+            return False  # reading it will say so, or a folder will skip it
+        if not path.is_file():  # a pipe can be read only once
+            self._opened[path] = chunks, records and chain([first] if first else [], records)
+        return bool(first and is_conversation(first))
+
+    def conversations(self, path: Path) -> Iterator[Example]:
+        if not path.is_dir():
+            if (records := self._open(path)[1]) is None:
+                raise GptError(
+                    f"{name_of(path)} is plain text, and the corpus has conversations. "
+                    "Use one kind at a time."
+                )
+            yield from map(example_of, records)
+            return
+        skipped, surplus = [], 0  # of conversations over other files, in bytes
+        for file, reason in walk(path):
+            if not reason and self.holds_conversations(file):
+                surplus += file.stat().st_size
+                yield from self.conversations(file)
+                continue
+            surplus -= 0 if reason or _ABOUT_DATA.match(file.name) else file.stat().st_size
+            skipped.append(f"{file.relative_to(path)} ({reason or 'no conversations'})")
+        if surplus < 0:
+            raise GptError(f"{path} holds both texts and conversations. Use one kind at a time.")
+        note_skipped(path, skipped)
+
+    def _open(self, path: Path) -> Opened:
+        if path in self._opened:
+            return self._opened.pop(path)
         name = name_of(path)
         if name == "stdin":
             chunks = read_stream(sys.stdin.buffer, name, self.encoding)
@@ -46,9 +95,14 @@ class Reader:
         kind = record_kind(path) if self.field or not self.raw else None
         if not (self.raw or kind or path.is_file()):  # a pipe has no name to go by
             chunks = chain([start := next(chunks := blocks(chunks), "")], chunks)
-            kind = "json" if _JSON_LINE.match(start) else "table" if self.field else None
-        if kind:
-            chunks = _joined(texts_of(read_records(chunks, name, kind), name, self.field))
+            kind = "json" if JSON_START.match(start) else "table" if self.field else None
+        return chunks, read_records(chunks, name, kind) if kind else None
+
+    def read(self, path: Path) -> Iterator[str]:
+        """One file's text, with END between its documents."""
+        name, (chunks, records) = name_of(path), self._open(path)
+        if records:
+            chunks = _joined(texts_of(records, name, self.field))
         elif self.raw:
             chunks = blocks(chunks)
         else:
@@ -98,6 +152,12 @@ def walk(folder: Path) -> Iterator[tuple[Path, str]]:
             yield path, "a link to a folder"
         else:
             yield from walk(path)
+
+
+def note_skipped(folder: Path, skipped: list[str]) -> None:
+    if skipped:
+        more = f", and {len(skipped) - 8:,} more" if len(skipped) > 8 else ""
+        note(f"Skipped in {folder}: {', '.join(skipped[:8])}{more}.")
 
 
 def _parted(chunks: Iterable[str]) -> Iterator[str]:

@@ -2,23 +2,30 @@
 
 import math
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from gptcli.arrays import Array, Ids
+from gptcli.arrays import Array
 from gptcli.engine.cpu.threads import Team
 from gptcli.engine.policy import ENDLESS, LARGE, job
 from gptcli.generation.generate import GenerationSettings, generate, prompt_of
 from gptcli.model.parameters import count_parameters
+from gptcli.model.transformer import Transformer
+from gptcli.running.prediction_batches import Row
 from gptcli.running.scoring import losses
-from gptcli.training import sizing
+from gptcli.training import answers, sizing
+from gptcli.training.conversation_set import ConversationSet
 from gptcli.training.loop import Tally
 from gptcli.training.preparation import Prepared
 from gptcli.training.record import Metric
 
 _FEWEST_TOKENS = 2048
 _FIRST_PASSES = 8
+_WRITING_COST = 10  # a token that is written alone takes as long as so many that are trained on
 _SNAPSHOTS, _LARGEST_SNAPSHOT = 5, 4_000_000  # of the embedding table; in numbers
 
 
@@ -28,11 +35,18 @@ class Evaluator:
     def __init__(self, run: Prepared, workers: Team) -> None:
         self._run, self._workers = run, workers
         plan, self._data = run.plan, run.validation
-        a_token = sizing.work_a_token(plan.config, plan.length) / 3
+        a_token = sizing.work_a_token(plan.config, plan.row) / 3
         allowed = max(0.02 * plan.work, 0.1) / a_token
-        self.moments = _moments(run, allowed / _FEWEST_TOKENS)
-        a_check = max(allowed / len(self.moments), _FEWEST_TOKENS)
-        self._sample = self._data.spread(a_check, plan.length)
+        fewest = min(_FEWEST_TOKENS, self._data.tokens) if run.is_chat else _FEWEST_TOKENS
+        self.moments = _moments(run, allowed / fewest)
+        a_check = max(allowed / len(self.moments), fewest)
+        self._sample: Sequence[Row] = self._data.spread(a_check, plan.length)
+        self._asked = (
+            answers.questions(self._data) if isinstance(self._data, ConversationSet) else []
+        )
+        # Tuning teaches the answers that it is given, which the held-out ones need not reward.
+        self.keeps_last = run.is_chat and bool(run.settings.source)
+        self.opening: dict[str, Any] | None = None
         self._final_tokens = min(max(0.08 * plan.work, 1.5) / a_token, self._data.tokens)
         self._sample_tokens = sum(len(row) - 1 for row in self._sample)
         self._writing_seconds = 0.0
@@ -46,7 +60,12 @@ class Evaluator:
 
     @property
     def best_metric(self) -> Metric:
-        return min(self.checked, key=lambda metric: metric.val_loss or 0)
+        """Of the weights to keep."""
+        first, *later = self.checked
+        if not self.keeps_last:
+            return min(self.checked, key=lambda metric: metric.val_loss or 0)
+        losses = ((m, min(m.val_loss or 0, m.train_loss or 0)) for m in reversed(later))
+        return next((metric for metric, loss in losses if loss < (first.val_loss or 0)), first)
 
     @cached_property
     def final_share(self) -> float:
@@ -56,27 +75,77 @@ class Evaluator:
 
     def closing_seconds(self, tally: Tally) -> float:
         """For the last check, the final measurement and the sample."""
-        tokens = self._sample_tokens * (1 + self.final_share)
+        if self.opening and self.keeps_last:  # the same was done before the first step
+            return float(self.opening["seconds"])
         forward_seconds = tally.seconds / tally.tokens / 2.8  # there is no backward pass
-        return tokens * forward_seconds + 2 * self._writing_seconds
+        # The first steps are slow, and would make the closing look longer than it will be.
+        estimate = self._closing_tokens * forward_seconds + 2 * self._writing_seconds
+        return min(estimate, 0.15 * (self._run.settings.time or 0))
+
+    @property
+    def least_work(self) -> float:
+        """Of a run that takes a single step."""
+        plan, size = self._run.plan, count_parameters(self._run.plan.config)
+        scored = self._closing_tokens + (
+            self._closing_tokens if self.keeps_last else self._sample_tokens
+        )
+        written = (80 if self._asked else 24) * _WRITING_COST * (size > LARGE)
+        tokens = plan.tokens_a_step + scored / 3 + written
+        return tokens * sizing.work_a_token(plan.config, plan.row)
+
+    @property
+    def _closing_tokens(self) -> float:
+        return self._sample_tokens * (1 + self.final_share)
 
     @property
     def covers_all(self) -> bool:
         return self._final_tokens == self._data.tokens
 
-    def loss(self, rows: list[Ids] | None = None) -> float:
-        with job(self._run.plan.config, ENDLESS):
-            scored = losses(self._run.model.transformer, rows or self._sample, self._workers)
+    def loss(self) -> float:
+        return self._loss(self._run.model.transformer, self._sample)
+
+    def _loss(self, model: Transformer, rows: Sequence[Row]) -> float:
+        plan = self._run.plan
+        with job(plan.config, ENDLESS):
+            if plan.shares_products and (len(rows) < 16 or plan.rank):
+                with self._workers.lent():
+                    scored = losses(model, rows, Team(1, None))
+            else:
+                scored = losses(model, rows, self._workers)
         return float(np.concatenate(scored).mean(dtype=np.float64))
 
     def bits_per_byte(self, loss: float) -> float:
-        return loss / math.log(2) * self._data.tokens / self._data.size
+        return loss / math.log(2) * self._data.tokens_a_byte
+
+    def open(self, tally: Tally, seconds: float) -> None:
+        """The model before the first step."""
+        began = time.monotonic()
+        self.check(tally, seconds, None)
+        loss = self.final_loss() if self.keeps_last else self.best_metric.val_loss
+        self.opening = {"loss": loss, "answers": self._answers()}
+        self.opening["seconds"] = time.monotonic() - began
+
+    def closing_sample(self) -> tuple[str, list[dict[str, str]]]:
+        """Some text; and for conversations, a few answers before and after."""
+        if self._asked and self.opening:
+            after = self._answers()
+            return after[0], answers.compared(self._asked, self.opening["answers"], after)
+        is_large = count_parameters(self._run.plan.config) > LARGE
+        return (self.best_metric.sample or "") if is_large else self.write(96), []
+
+    def _answers(self) -> list[str]:
+        with self._workers.lent():
+            return answers.answers(self._run.model, self._asked) if self._asked else []
 
     def check(self, tally: Tally, seconds: float, train_loss: float | None) -> None:
         """Measure the weights, and keep them if they are the best."""
         loss, began = self.loss(), time.monotonic()
-        model, weights = self._run.model, self._run.model.transformer.weights
-        sample = self.write(12 if count_parameters(model.config) > LARGE else 32)
+        weights, is_large = self._run.trained, count_parameters(self._run.plan.config) > LARGE
+        if self._asked:
+            sample = "" if is_large else self._answers()[0]
+        else:
+            with self._workers.lent():
+                sample = self.write(12 if is_large else 32)
         self._writing_seconds = time.monotonic() - began
         self.metrics.append(
             Metric(
@@ -92,7 +161,7 @@ class Evaluator:
         if self.best_metric is self.metrics[-1]:
             for name, weight in weights.items():  # one at a time: a large model is not held thrice
                 self.best[name] = weight.copy()
-        if weights["embed.weight"].size <= _LARGEST_SNAPSHOT:
+        if "embed.weight" in weights and weights["embed.weight"].size <= _LARGEST_SNAPSHOT:
             self.snapshots[str(tally.steps)] = weights["embed.weight"].astype(np.float16)
             if len(steps := list(self.snapshots)) > _SNAPSHOTS:  # most happens early
                 del self.snapshots[
@@ -100,7 +169,7 @@ class Evaluator:
                 ]
 
     def restore_best(self) -> None:
-        for name, weight in self._run.model.transformer.weights.items():
+        for name, weight in self._run.trained.items():
             weight[...] = self.best[name]
 
     def final_loss(self) -> float:
@@ -108,7 +177,8 @@ class Evaluator:
         self.restore_best()
         if not self.final_share:
             return self.best_metric.val_loss or 0.0
-        return self.loss(self._data.spread(self._final_tokens, self._run.plan.length))
+        exact = replace(self._run.model.transformer, precision="float32")
+        return self._loss(exact, self._data.spread(self._final_tokens, self._run.plan.length))
 
     def write(self, tokens: int) -> str:
         """A sample from an empty prompt: some text, or a few whole lines."""

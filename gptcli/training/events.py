@@ -17,6 +17,10 @@ class Planned:
     context: int
     steps: int  # an estimate, if there is a `time`
     time: float | None
+    conversations: int  # to train on; 0 for plain text
+    lora: int | None  # the rank; 0 tunes every weight; None for a new model
+    trained_parameters: int
+    precision: str
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from gptcli.errors import GptError, note
-from gptcli.text.records import Record
+from gptcli.text.conversations import is_conversation
+from gptcli.text.records import NOT_TEXT, Record
 
 _SAMPLED_RECORDS, _SAMPLED_CHARACTERS = 200, 2**20
-_CONVERSATIONS = [
-    {"messages"},
-    {"conversations"},
-    {"role", "content"},
-    {"prompt", "completion"},
-    {"question", "answer"},
-    {"instruction", "output"},
-]
 # A word between spaces, or two characters of a script that is written without them.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|(?<!\S)\W?[^\W\d_]")
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 class NoProse(GptError):
@@ -45,7 +37,7 @@ def texts_of(records: Iterator[Record], source: str, field: str | None) -> Itera
             continue
         if not isinstance(text, str):
             raise record.error(f"its {field!r} is {str(text)[:30]}, which is not text")
-        if stray := _NOT_TEXT.search(text):
+        if stray := NOT_TEXT.search(text):
             raise record.error(f"its {field!r} holds \\u{ord(stray[0]):04x}, which is not text")
         if text.strip():
             yield text.replace("\r\n", "\n").replace("\r", "\n")
@@ -60,10 +52,10 @@ def _chosen(sample: Sequence[Record], source: str, asked: str | None) -> str:
         return found[0]
     if asked:
         raise NoProse(f"{source} has no field {asked!r}. Its fields are {_listed(names)}.")
-    if any(shape <= {name.lower() for name in names} for shape in _CONVERSATIONS):
+    if is_conversation(sample[0]):
         raise GptError(
-            f"{source} holds conversations ({_listed(names)}), which gpt cannot train on yet. "
-            "Choose one field with --field, or read the file as plain text with --raw."
+            f"{source} holds conversations, and the corpus also has plain text. Train on one kind "
+            "at a time, or take one field of each record with --field."
         )
     prose = [name for name in names if _is_prose([record.fields.get(name) for record in sample])]
     if not prose and len(names) == 1 and isinstance(sample[0].fields.get(names[0]), str):

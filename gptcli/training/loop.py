@@ -10,7 +10,7 @@ from gptcli.engine.policy import ENDLESS, job
 from gptcli.errors import NotNumbers
 from gptcli.model.transformer import Transformer
 from gptcli.training.batch_gradients import batch_gradients
-from gptcli.training.dataset import Dataset
+from gptcli.training.material import Data
 from gptcli.training.optimizer import Optimizer
 from gptcli.training.plan import Plan
 
@@ -26,7 +26,7 @@ class Tally:
 def training_loop(
     model: Transformer,
     optimizer: Optimizer,
-    data: Dataset,
+    data: Data,
     plan: Plan,
     tally: Tally,
     progress: Callable[[], float],
@@ -40,8 +40,9 @@ def training_loop(
         batch = data.draw(drawn, count, length, plan.seed)
 
         with job(model.config, ENDLESS):
-            seed = [plan.seed, tally.steps]
-            loss, gradients = batch_gradients(model, batch, current.dropout, seed, workers)
+            loss, gradients = batch_gradients(
+                model, optimizer.weights, batch, plan, current.dropout, tally.steps, workers
+            )
             if not math.isfinite(loss):
                 raise NotNumbers
             rate_factor = plan.learning_rate_factor(tally.steps, done)

@@ -52,7 +52,7 @@ class Optimizer:
         *,
         muon: bool,
     ) -> None:
-        self._config, self._weights, self._rates = config, weights, rates
+        self._config, self.weights, self._rates = config, weights, rates
         self._by_muon = {name for name, w in weights.items() if muon and _in_block(name, w)}
         self._workers, self._groups = workers, self._divided(workers.size)
         self.state = {f"mean/{name}": np.zeros_like(w) for name, w in weights.items()}
@@ -69,7 +69,7 @@ class Optimizer:
             parts = {name: [share[name] for share in shares] for name in names}
             directions = self._muon({n: x for n, x in parts.items() if n in self._by_muon})
             for name in names:
-                weight, rate = self._weights[name], rate_factor * self._rate(name)
+                weight, rate = self.weights[name], rate_factor * self._rate(name)
                 # Weight decay works against learning the text by heart.
                 keep = 1 - rate_factor * self._shrinkage(name, decay) if weight.ndim == 2 else 1.0
                 if (direction := directions.get(name)) is None:
@@ -85,8 +85,8 @@ class Optimizer:
         config, stacks = self._config, {}
         for name, gradients in parts.items():
             ahead = _look_ahead(self.state[f"mean/{name}"], *gradients)
-            is_three = ".qkv." in name and config.heads == config.kv_heads  # q, k and v
-            count = 3 if is_three else 2 if ".up." in name and config.gated else 1
+            is_three = name.endswith("qkv.weight") and config.heads == config.kv_heads  # q, k, v
+            count = 3 if is_three else 2 if name.endswith("up.weight") and config.gated else 1
             stacks[name] = ahead.reshape(count, -1, ahead.shape[1])
         return dict(zip(stacks, orthogonalized(list(stacks.values())), strict=True))
 
@@ -94,10 +94,10 @@ class Optimizer:
         first, second = betas = self._rates.betas
         rate *= (1 - second**number) ** 0.5 / (1 - first**number)  # both averages start from zero
         mean, square = self.state[f"mean/{name}"], self.state[f"square/{name}"]
-        _adam_step(self._weights[name], mean, square, rate, keep, *parts, betas=betas)
+        _adam_step(self.weights[name], mean, square, rate, keep, *parts, betas=betas)
 
     def _rate(self, name: str) -> float:
-        if self._weights[name].ndim == 1:
+        if self.weights[name].ndim == 1:
             return self._rates.vectors
         if name.startswith("blocks."):
             return self._rates.blocks
@@ -110,7 +110,7 @@ class Optimizer:
     def _divided(self, parts: int) -> list[list[str]]:
         """The weights in groups that take about equally long."""
         work = {
-            n: w.size * (8 if n in self._by_muon else 1) + 5000 for n, w in self._weights.items()
+            n: w.size * (8 if n in self._by_muon else 1) + 5000 for n, w in self.weights.items()
         }
         if not self._by_muon and sum(work.values()) < 800_000:
             parts = 1  # threads would spend longer passing Python's lock than working

@@ -10,19 +10,20 @@ from gptcli.engine.policy import LARGE
 from gptcli.errors import UsageError, note
 from gptcli.limits import require_memory
 from gptcli.model.config import Config, head_width
+from gptcli.model.lora import lora_shapes
 from gptcli.model.parameters import count_parameters
-from gptcli.running.gradients import backward_bytes
+from gptcli.running.gradients import MICRO_BATCH, training_bytes
 from gptcli.training import sizing
-from gptcli.training.corpus import Corpus
-from gptcli.training.dataset import Dataset
+from gptcli.training.conversation_set import ConversationSet
+from gptcli.training.material import AnyCorpus, Data
 from gptcli.training.optimizer import Rates
 from gptcli.training.presets import Recipe
 from gptcli.training.settings import OptimizerName, TrainingSettings
 
-MICRO_BATCH = 1100  # tokens that go through the model together
 _SHORT_ROWS = ((0.4, 32), (0.75, 64))  # (until this progress, tokens a row)
 _LARGEST_STEP = 4_000_000  # tokens
 _MOST_PASSES, _FEWEST_STEPS = 60, 300  # in one round
+_MOST_SHARED_OUT = 1.5e9  # bytes of a step's activations
 _MOST_ROUNDS = 1000
 _FULL_ROWS_EVERY = 6  # steps
 _PATIENT_MEMORY = 100  # steps; see _weight_decay
@@ -55,6 +56,7 @@ class Plan:
     grows: bool
     rounds: tuple[Round, ...]
     seed: int
+    rank: int  # of LoRA's updates; 0 trains every weight
 
     def round_at(self, progress: float) -> Round:
         return self.rounds[bisect_right(self.rounds, progress, key=lambda each: each.start) - 1]
@@ -77,16 +79,30 @@ class Plan:
 
     @property
     def work(self) -> float:
-        return self.steps * self.tokens_a_step * sizing.work_a_token(self.config, self.length)
+        a_token = sizing.work_a_token(self.config, self.row, frozen=bool(self.rank))
+        return self.steps * self.tokens_a_step * a_token
 
     @property
-    def is_large(self) -> bool:
-        """If so, threads share each matrix product and not the rows, so one gradient is held."""
-        return count_parameters(self.config) > LARGE
+    def row(self) -> int:
+        """The usual length of a row."""
+        return round(self.tokens_a_step / self.batch)
+
+    @property
+    def trained_parameters(self) -> int:
+        if not self.rank:
+            return count_parameters(self.config)
+        return sum(map(math.prod, lora_shapes(self.config, self.rank).values()))
+
+    @property
+    def shares_products(self) -> bool:
+        """Whether threads share each matrix product, and not the rows. Then one gradient is held,
+        and one thread's activations."""
+        is_long = training_bytes(self.config, self.row, self.batch) > _MOST_SHARED_OUT
+        return self.trained_parameters > LARGE or (bool(self.rank) and is_long)
 
     @property
     def workers(self) -> int:
-        if self.is_large:
+        if self.shares_products:
             return thread_count()
         step_work = self.tokens_a_step * sizing.work_a_token(self.config, self.length)
         return max(min(thread_count(), self.batch, int(step_work / 0.003), sizing.MOST_WORKERS), 1)
@@ -97,7 +113,7 @@ def filled(settings: TrainingSettings, **defaults: Any) -> TrainingSettings:
     return replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})
 
 
-def choose_shape(settings: TrainingSettings, corpus: Corpus, work: float) -> TrainingSettings:
+def choose_shape(settings: TrainingSettings, corpus: AnyCorpus, work: float) -> TrainingSettings:
     """What must be settled before there is a tokenizer."""
     layers, width, heads = sizing.shape_for(work * (1.5 if corpus.lines else 1), corpus.size)
     if settings.width:  # heads of about 32, and even, as RoPE needs
@@ -122,12 +138,15 @@ def choose_shape(settings: TrainingSettings, corpus: Corpus, work: float) -> Tra
 
 
 def choose_context(
-    settings: TrainingSettings, data: Dataset, work: float, source: Config | None
+    settings: TrainingSettings, data: Data, work: float, source: Config | None
 ) -> int:
     if source and (settings.context or 0) > source.context:
         raise UsageError(
             f"--context must be at most {source.context:,}, that of the model being tuned."
         )
+    if isinstance(data, ConversationSet):  # with room for a longer question, and for a miscount
+        roomy = math.ceil(1.25 * data.longest / 8) * 8 + 8
+        return settings.context or (min(roomy, source.context) if source else roomy)
     if settings.context:
         if data.lines or settings.context <= data.tokens:
             return settings.context
@@ -154,23 +173,30 @@ def architecture(settings: TrainingSettings, recipe: Recipe, vocab_size: int) ->
 
 
 def make_plan(
-    settings: TrainingSettings, recipe: Recipe, config: Config, data: Dataset, work: float
+    settings: TrainingSettings,
+    recipe: Recipe,
+    config: Config,
+    data: Data,
+    work: float,
+    stored_bytes: int = 4,
 ) -> Plan:
     """Batch, steps, rates and regularisation. A value that the user gave is kept."""
     assert settings.context and settings.seed is not None
     length = settings.context
     row = min(data.tokens / data.lines, length) if data.lines else length
     grows = settings.preset == "default" and config.positions == "rope" and not data.lines
-    tokens = work / sizing.work_a_token(config, min(int(row), 96) if grows else int(row))
+    usual_row, rank = min(int(row), 96) if grows else int(row), settings.lora or 0
+    tokens = work / sizing.work_a_token(config, usual_row, frozen=bool(rank))
 
     # More work goes both into more steps and into larger ones.
     usual_step = max(min(1.4 * tokens**0.5, data.distinct_tokens / 32, 16384), 512)
     if count_parameters(config) > LARGE:
         usual_step = 512
     batch = settings.batch or 2 * max(round(usual_step / row / 2), 1)
-    if batch * length > _LARGEST_STEP:
+    if batch * row > _LARGEST_STEP:
         raise UsageError(f"--batch times --context must be at most {_LARGEST_STEP:,} tokens.")
-    steps = settings.steps or max(round(tokens / (batch * row)), 20)
+    affordable = max(round(tokens / (batch * row)), 20)
+    steps = min(settings.steps or affordable, affordable if settings.time else 10**9)
     # Past so many passes, one long run is worse than a short one. Several short ones, of which
     # the best is kept, cannot be.
     passes = steps * batch * row / data.distinct_tokens
@@ -192,21 +218,31 @@ def make_plan(
         grows,
         _rounds(settings, rounds, passes / rounds, steps // rounds, usual_rate),
         settings.seed,
+        rank,
     )
-    rows = min(batch, max(MICRO_BATCH // length, 1))
-    check_memory(config, length, rows, 1 if plan.is_large else plan.workers)
+    longest = min(data.longest, length) if isinstance(data, ConversationSet) else length
+    check_memory(config, longest, plan, stored_bytes)
     return plan
 
 
-def check_memory(config: Config, length: int, rows: int = 1, workers: int = 1) -> None:
+def check_memory(
+    config: Config, length: int, plan: Plan | None = None, stored_bytes: int = 4
+) -> None:
     """Weights, the best weights, the optimizer's two averages, and each thread's gradients."""
-    size = 4 * count_parameters(config) * (4 + 2 * workers) + workers * rows * backward_bytes(
-        config, length
-    )
+    parameters, size = count_parameters(config), training_bytes(config, length)
+    trained, workers = plan.trained_parameters if plan else parameters, 1
+    if plan:
+        workers = 1 if plan.shares_products else plan.workers
+        rows = min(-(-plan.batch // workers), max(MICRO_BATCH // plan.row, 1))
+        usual = training_bytes(config, plan.row, rows)
+        size = (
+            max(size, usual) + (workers - 1) * usual + stored_bytes * parameters * bool(plan.rank)
+        )
+    advice = "Choose a smaller model or context."
     require_memory(
-        size,
-        f"Training {count_parameters(config):,} parameters on rows of {length:,} tokens",
-        "Choose a smaller model or context.",
+        size + 4 * trained * (4 + 2 * workers),
+        f"Training {parameters:,} parameters on rows of {length:,} tokens",
+        advice if stored_bytes == 4 or (plan and plan.rank) else f"{advice} Or use --lora 16.",
     )
 
 

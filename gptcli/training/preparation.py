@@ -1,38 +1,28 @@
 """Everything before the first step: read the corpus, learn a tokenizer, make a plan and a model."""
 
-import re
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import IO
 
+from gptcli.arrays import Array
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.loading import Checkpoint, load_model
-from gptcli.checkpoint.locate import locate
-from gptcli.checkpoint.vocabulary import read_tokenizer
 from gptcli.engine.policy import usable_precision
-from gptcli.errors import GptError, UsageError, note
+from gptcli.errors import GptError, UsageError
 from gptcli.model.transformer import Transformer
 from gptcli.running.independence import require_tokens_apart
-from gptcli.running.weights import trainable
-from gptcli.text import learning
-from gptcli.text.tokenizer import Tokenizer
+from gptcli.training import material, sizing, tuning
 from gptcli.training import plan as planning
-from gptcli.training import sizing
-from gptcli.training.corpus import Corpus
-from gptcli.training.dataset import Dataset
-from gptcli.training.documents import Reader
-from gptcli.training.presets import PRESETS, Recipe, fine_tuning, first_weights
+from gptcli.training.conversation_set import ConversationSet
+from gptcli.training.material import AnyCorpus, Data
+from gptcli.training.presets import PRESETS, Recipe, first_weights
 from gptcli.training.record import State
 from gptcli.training.settings import TrainingSettings
 
-_SAMPLE_A_TOKEN = 500  # bytes of text that BPE learns from, for each token that it must find
-_MOST_UNKNOWN = 0.1  # of the tokens
 _SHAPE = ("tokenizer", "vocab_size", "preset", "positions", "layers", "heads", "width")
 
 
@@ -41,83 +31,91 @@ class Prepared:
     settings: TrainingSettings  # with every choice written in
     plan: planning.Plan
     model: Checkpoint
-    training: Dataset
-    validation: Dataset
-    corpus: Corpus
+    trained: dict[str, Array]  # those of its weights that change
+    training: Data
+    validation: Data
+    corpus: AnyCorpus
     work: float
+    base: list[str] | None  # with LoRA; see `tuning.base_of`
+
+    @property
+    def is_chat(self) -> bool:
+        return isinstance(self.training, ConversationSet)
 
 
 @contextmanager
 def prepared(
     settings: TrainingSettings, folder: Folder, state: State, started: float
 ) -> Iterator[Prepared]:
-    """A state with a fingerprint is being resumed, and the folder supplies the model."""
-    fingerprint = state.fingerprint
+    """A state with a fingerprint is being resumed."""
     with ExitStack() as stack:
 
         def scratch() -> IO[bytes]:  # not in /tmp, which is often memory
             return stack.enter_context(tempfile.TemporaryFile(dir=folder.path))
 
-        source = (
-            load_model(str(folder.path.absolute())) if fingerprint else _source(settings, folder)
-        )
-        recipe = _recipe(settings, source)
+        source = _source(settings, folder, state)
+        if source and settings.source:
+            rank = 0 if state.fingerprint else tuning.usual_rank(source.config)
+            settings = planning.filled(settings, lora=rank)
+            recipe = tuning.recipe_for(source.transformer, settings.lora or 0)
+        else:
+            recipe = PRESETS[settings.preset or "default"]
+        base = tuning.base_of(source) if source and settings.lora else None
+        if base and state.base and base[1] != state.base[1]:
+            raise GptError(f"{base[0]} has changed since this run began. Start a new run.")
         settings = _with_defaults(settings, recipe)
-        corpus = _read_corpus(settings, Path(state.directory), scratch())
-        if fingerprint not in (None, corpus.fingerprint):
+        corpus = material.read_corpus(settings, Path(state.directory), scratch())
+        if state.fingerprint not in (None, corpus.fingerprint):
             raise GptError(
                 "The corpus has changed since this run began. Put it back, or start a new run."
             )
 
-        work = state.work or sizing.usual_work(corpus.size, corpus.lines)
+        precision = usable_precision(settings.precision)
+        work = state.work or sizing.usual_work(corpus.size, corpus.has_short_documents)
         if settings.time and not state.work:
-            work = max(settings.time - (time.monotonic() - started), 0.1) * sizing.machine_speed()
+            left = max(settings.time - (time.monotonic() - started), 0.1)
+            work = left * sizing.machine_speed(precision)
         if source is None:
             settings = planning.choose_shape(settings, corpus, work)
             shape = planning.filled(settings, context=1)  # refused now, not after the tokenizing
             planning.check_memory(
                 planning.architecture(shape, recipe, 1), min(shape.context or 1, corpus.size)
             )
-        tokenizer = source.tokenizer if source else _tokenizer(settings, corpus)
-        if (start_id := tokenizer.start_id) is None:
-            raise GptError("That tokenizer has no end-of-text token to put between documents.")
-        end_ids = source.end_ids | {start_id} if source else frozenset({start_id})
-        _settle_special_spellings(settings, corpus, tokenizer)
-        with tokenizer.rare_words_allowed():
-            training, validation = (
-                Dataset(corpus, part, tokenizer, start_id, scratch) for part in (False, True)
-            )
-        if not (training.tokens and validation.tokens):
-            raise GptError(
-                "The corpus has too few tokens to both train on and hold some out. Add more text."
-            )
-        if training.unknown and not fingerprint and not _learns_tokenizer(settings):
-            _check_unknown(training.unknown / training.tokens)
-        tokenizer.allow_special = False
+        tokenizer = source.tokenizer if source else material.new_tokenizer(settings, corpus)
+        training, validation, end_ids = material.datasets(
+            settings, corpus, tokenizer, source, scratch, is_new=not state.fingerprint
+        )
 
         context = planning.choose_context(
             settings, training, work, source.config if source else None
         )
         settings = replace(settings, context=context)
-        config = (
-            source.config
-            if source
-            else planning.architecture(settings, recipe, tokenizer.vocab_size)
-        )
-        plan = planning.make_plan(settings, recipe, config, training, work)
-        if source:
-            transformer = trainable(source.transformer)
-        else:
+        if source is None:
+            config = planning.architecture(settings, recipe, tokenizer.vocab_size)
             require_tokens_apart(config)
+            plan = planning.make_plan(settings, recipe, config, training, work)
             transformer = Transformer(config, first_weights(config, recipe.spread, plan.seed))
-        transformer = replace(transformer, precision=usable_precision(settings.precision))
-        model = Checkpoint(str(folder.path), folder, tokenizer, transformer, end_ids)
+        else:
+            if settings.source and isinstance(training, ConversationSet):
+                settings = tuning.with_length(settings, source.config, training)
+            stored = source.transformer.weights["embed.weight"].itemsize
+            plan = planning.make_plan(settings, recipe, source.config, training, work, stored)
+            transformer = tuning.student(source.transformer, settings.lora or 0, plan.seed)
         del source  # Windows cannot replace a file that is still mapped
-        yield Prepared(_resolved(settings, plan), plan, model, training, validation, corpus, work)
+        transformer = replace(transformer, precision=precision)
+        model = Checkpoint(str(folder.path), folder, tokenizer, transformer, end_ids)
+        trained = {n: w for n, w in transformer.weights.items() if not base or ".lora_" in n}
+        settings = _resolved(settings, plan)
+        yield Prepared(settings, plan, model, trained, training, validation, corpus, work, base)
 
 
-def _source(settings: TrainingSettings, folder: Folder) -> Checkpoint | None:
+def _source(settings: TrainingSettings, folder: Folder, state: State) -> Checkpoint | None:
+    """A resumed run carries on from its own folder; with LoRA, from the frozen model."""
+    if state.fingerprint:
+        return load_model(state.base[0] if state.base else str(folder.path.absolute()))
     if settings.source is None:
+        if settings.lora:
+            raise UsageError("--lora adapts a model that is trained already. Name it with --from.")
         return None
     if fixed := [name for name in _SHAPE if name in settings.given()]:
         raise UsageError(
@@ -125,17 +123,11 @@ def _source(settings: TrainingSettings, folder: Folder) -> Checkpoint | None:
         )
     source = load_model(settings.source, thorough=True)
     source.require_decoder()
-    if source.folder.path.samefile(folder.path):
+    if any(folder.path.samefile(each.path) for each in source.folder.with_bases()):
         raise UsageError(
             "--from and -o name the same folder. Choose another -o, to keep the source."
         )
     return source
-
-
-def _recipe(settings: TrainingSettings, source: Checkpoint | None) -> Recipe:
-    if settings.source is None or source is None:
-        return PRESETS[settings.preset or "default"]
-    return fine_tuning(source.transformer)
 
 
 def _with_defaults(settings: TrainingSettings, recipe: Recipe) -> TrainingSettings:
@@ -146,64 +138,6 @@ def _with_defaults(settings: TrainingSettings, recipe: Recipe) -> TrainingSettin
     return planning.filled(
         settings, **{"seed": 0, "raw": False, "lines": False, "preset": preset} | fixed
     )
-
-
-def _read_corpus(settings: TrainingSettings, directory: Path, scratch: IO[bytes]) -> Corpus:
-    def place(name: str) -> Path:
-        return Path(name) if name == "-" or directory == Path.cwd() else directory / name
-
-    reader = Reader(
-        settings.encoding,
-        settings.field,
-        bool(settings.raw),
-        bool(settings.lines),
-        nfc=_learns_tokenizer(settings),
-    )
-    validation = place(settings.val) if settings.val else None
-    return Corpus(list(map(place, settings.corpus or [])), validation, reader, scratch)
-
-
-def _learns_tokenizer(settings: TrainingSettings) -> bool:
-    return not settings.source and settings.tokenizer in (None, "bpe", "char", "word")
-
-
-def _settle_special_spellings(
-    settings: TrainingSettings, corpus: Corpus, tokenizer: Tokenizer
-) -> None:
-    """A few are text that mentions them. Many could be either that, or meant as tokens."""
-    tokenizer.allow_special = bool(settings.allow_special)
-    if settings.allow_special or settings.raw or not tokenizer.specials:
-        return
-    text = corpus.glimpse()
-    found = Counter(re.findall("|".join(map(re.escape, tokenizer.specials)), text))
-    if found.total() >= max(5, len(text) / 50_000):
-        raise GptError(
-            f"The corpus is full of {' and '.join(s for s, _ in found.most_common(2))}, as this "
-            "model spells its special tokens. Add --allow-special to read them as those tokens, "
-            "or --raw to learn them as ordinary text."
-        )
-
-
-def _check_unknown(share: float) -> None:
-    if share > _MOST_UNKNOWN:
-        raise GptError(
-            f"This model's vocabulary does not have {share:.0%} of the corpus's words. "
-            "Train a new model, or start from one whose tokenizer is bpe, which can spell anything."
-        )
-    note(f"{share:.1%} of the corpus is not in this model's vocabulary, and becomes one token.")
-
-
-def _tokenizer(settings: TrainingSettings, corpus: Corpus) -> Tokenizer:
-    size, lines = settings.vocab_size or 0, corpus.lines
-    everything: Iterable[str] = chain(corpus.texts(), corpus.texts(held_out=True))
-    match settings.tokenizer:
-        case "bpe":
-            return learning.learn_bpe(corpus.sample(_SAMPLE_A_TOKEN * size), size, lines=lines)
-        case "char":
-            return learning.learn_characters(everything, lines=lines)
-        case "word":
-            return learning.learn_words(everything, size, lines=lines)
-    return read_tokenizer(locate(settings.tokenizer or "", weights=False))
 
 
 def _resolved(settings: TrainingSettings, plan: planning.Plan) -> TrainingSettings:

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gptcli.arrays import Array
 from gptcli.checkpoint.families import GPT2, LLAMA
-from gptcli.engine.policy import LARGE
 from gptcli.model.config import Config
-from gptcli.model.parameters import count_parameters, weight_shapes
-from gptcli.model.transformer import Transformer
+from gptcli.model.parameters import weight_shapes
 from gptcli.training.optimizer import Rates
 from gptcli.training.settings import TrainingSettings
 
@@ -77,39 +75,6 @@ PRESETS = {
         ),
     ),
 }
-
-# A pretrained model has much to lose, so its steps are small. These suit GPT-2's weights.
-_GPT2_SPREAD = 0.13
-_FINE_TUNING = Recipe(
-    {},
-    mlp_ratio=0,
-    rates={
-        "adamw": Rates(2e-4, 2e-4, 2e-4, 2e-4, (0.8, 0.99)),
-        "muon": Rates(2e-3, 2e-4, 2e-4, 2e-4),
-    },
-    warm_up=3,
-    fixed=TrainingSettings(optimizer="adamw", weight_decay=0.0, dropout=0.0),
-)
-
-
-def fine_tuning(model: Transformer) -> Recipe:
-    """A preset's shape gets its rates, turned down. Any other is taken for a pretrained model."""
-    config, features = model.config, vars(model.config) | {"positions": "learned"}
-    for preset in PRESETS.values() if count_parameters(config) <= LARGE else ():
-        is_as_wide = config.mlp_width == preset.mlp_ratio * config.width
-        if is_as_wide and preset.features.items() <= features.items():
-            return replace(_scaled(preset, 1 / 3), warm_up=10, fixed=TrainingSettings())
-    # Adam moves each weight by about the learning rate, so small weights need a lower one.
-    matrices = (
-        w for name, w in model.weights.items() if name.startswith("blocks.") and w.ndim == 2
-    )
-    spread = float(np.median([w[:16].astype(np.float32).std() for w in matrices]))
-    return _scaled(_FINE_TUNING, min(spread / _GPT2_SPREAD, 1) ** 1.5 or 1)
-
-
-def _scaled(recipe: Recipe, factor: float) -> Recipe:
-    rates = {name: each.scaled_to(each.blocks * factor) for name, each in recipe.rates.items()}
-    return replace(recipe, rates=rates)
 
 
 def first_weights(config: Config, spread: float | None, seed: int) -> dict[str, Array]:

@@ -3,21 +3,24 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 from gptcli.arrays import Array
-from gptcli.checkpoint.folder import Folder
+from gptcli.checkpoint.adapters import write_adapter
+from gptcli.checkpoint.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Folder
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.checkpoint.saving import write_model
 from gptcli.checkpoint.tensors import write_tensors
+from gptcli.checkpoint.vocabulary import write_tokenizer
 from gptcli.errors import GptError
 from gptcli.training.settings import TrainingSettings
 from gptcli.training.workspace import REQUEST
 
 SETTINGS, METRICS, STATE = "train.yaml", "metrics.jsonl", "run.json"
-HISTORY, RESUME = "history.safetensors", "resume.safetensors"
+HISTORY, RESUME, ADAPTER = "history.safetensors", "resume.safetensors", "adapter"
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,11 @@ class Report:
     passes: float  # over the training text
     sample: str
     val_is_new: bool = True  # False if the held-out text was also trained on
+    val_loss_before: float | None = None  # of the model that was fine-tuned
+    lora: int = 0  # the rank
+    precision: str = "float32"
+    conversations: int = 0  # to train on
+    answers: list[dict[str, str]] = field(default_factory=list)  # to a few held-out questions
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,8 @@ class State:
     report: dict[str, Any] | None = None  # once it has finished
     diverged: bool = False
     division: str | None = None  # of the corpus, into its two parts
+    base: list[str] | None = None  # with LoRA: the frozen model's name and fingerprint
+    opening: dict[str, Any] | None = None  # the model's loss and answers before the first step
 
 
 Record = TypeVar("Record", Metric, Report, State)
@@ -121,15 +131,16 @@ def save(
     resume: Mapping[str, Array],
 ) -> None:
     """Replace the folder's whole set of files. `weights` are the ones that people will use."""
-    folder = model.folder
+    folder, ends = model.folder, sorted(model.end_ids)
+    transformer = replace(model.transformer, weights={**model.transformer.weights, **weights})
+    had_adapter = folder.is_ours and _has_adapter(folder)
     try:
         with folder.saving() as path:
-            write_model(
-                path,
-                replace(model.transformer, weights=weights),
-                model.tokenizer,
-                sorted(model.end_ids),
-            )
+            write_model(path, transformer, model.tokenizer, ends)
+            if state.base:
+                (path / ADAPTER).mkdir()
+                write_adapter(path / ADAPTER, transformer, state.base[0])
+                write_tokenizer(path / ADAPTER, model.tokenizer, model.config.context)
             write_tensors(path / HISTORY, history)
             write_tensors(path / RESUME, resume)
             (path / SETTINGS).write_text(_yaml(settings, state), encoding="utf-8")
@@ -143,6 +154,17 @@ def save(
         ) from None
     for name in (REQUEST, *([] if resume else [RESUME])):
         (folder.path / name).unlink()
+    if had_adapter and not state.base:  # it was of the model that has been overwritten
+        for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, "tokenizer.json", "tokenizer_config.json"):
+            (folder.path / ADAPTER / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            (folder.path / ADAPTER).rmdir()
+
+
+def _has_adapter(folder: Folder) -> bool:
+    with suppress(GptError):
+        return bool(folder.json(STATE).get("base"))
+    return False
 
 
 def _yaml(settings: TrainingSettings, state: State) -> str:

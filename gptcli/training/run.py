@@ -14,11 +14,10 @@ from gptcli.arrays import Array
 from gptcli.checkpoint.runs import forget_run, remember_run
 from gptcli.checkpoint.tensors import open_tensors
 from gptcli.engine.cpu.threads import Team, team
-from gptcli.engine.policy import LARGE
 from gptcli.errors import GptError, NotNumbers, UsageError, note
 from gptcli.limits import keep_freed_memory
 from gptcli.model.parameters import count_parameters
-from gptcli.training import record, request, verdict, workspace
+from gptcli.training import record, request, sizing, verdict, workspace
 from gptcli.training.evaluation import Evaluator
 from gptcli.training.events import Event, Planned, Progress, Saved, Trained
 from gptcli.training.loop import Tally, training_loop
@@ -67,17 +66,7 @@ def train(
                 if is_new:  # nothing was trained, so nothing is left behind
                     (folder.path / workspace.REQUEST).unlink()
                 raise
-            plan = run.plan
-            size = count_parameters(plan.config)
-            yield Planned(
-                run.model.name,
-                plan.config,
-                size,
-                run.training.tokens,
-                plan.length,
-                plan.steps,
-                run.settings.time,
-            )
+            yield _planned(run)
             workers = stack.enter_context(team(run.plan.workers, small=True))
             attempt = _Run(run, state, workers, started, 0 if settings.lr else _RETRIES)
             try:
@@ -88,6 +77,23 @@ def train(
                 raise
 
 
+def _planned(run: Prepared) -> Planned:
+    plan = run.plan
+    return Planned(
+        run.model.name,
+        plan.config,
+        count_parameters(plan.config),
+        run.training.tokens,
+        plan.length,
+        plan.steps,
+        run.settings.time,
+        run.training.lines * run.is_chat,
+        plan.rank if run.settings.source else None,
+        plan.trained_parameters,
+        run.model.transformer.precision,
+    )
+
+
 class _Run:
     def __init__(
         self, run: Prepared, state: State, workers: Team, started: float, retries: int
@@ -95,7 +101,7 @@ class _Run:
         self.run, self.settings, self.workers, self.retries = run, run.settings, workers, retries
         self.has_saved, self.is_held_out_new = bool(state.fingerprint), run.corpus.is_held_out_new
         self.is_rate_ours = retries > 0
-        plan, weights, self.tally = run.plan, run.model.transformer.weights, Tally()
+        plan, weights, self.tally = run.plan, run.trained, Tally()
         self.optimizer = Optimizer(
             plan.config, weights, plan.rates, workers, muon=plan.optimizer == "muon"
         )
@@ -106,6 +112,7 @@ class _Run:
             state.recent_losses,
         )
         self.origin = started - state.seconds
+        self.saving_seconds = 4 * count_parameters(plan.config) / _SAVING_SPEED
         if state.fingerprint:
             self._restore(state)
 
@@ -155,8 +162,9 @@ class _Run:
     def _steps(self, stop: threading.Event) -> Iterator[Event]:
         tally, moments = self.tally, self.evaluator.moments
         if not tally.steps:
-            self.evaluator.check(tally, self.seconds, None)
-        every = self.settings.checkpoint_every or _CHECKPOINT_EVERY
+            self._warn_if_late()
+            self.evaluator.open(tally, self.seconds)
+        every = self.settings.checkpoint_every or max(_CHECKPOINT_EVERY, 10 * self.saving_seconds)
         saved, stepped = time.monotonic(), self.seconds
         run = self.run
         for loss in training_loop(
@@ -193,6 +201,17 @@ class _Run:
                     return
         yield self._finish()
 
+    def _warn_if_late(self) -> None:
+        if not (asked := self.settings.time):
+            return
+        speed = sizing.machine_speed(self.run.model.transformer.precision)
+        least = self.seconds + self.evaluator.least_work / speed + self.saving_seconds / 2
+        if least > 1.1 * asked + 0.3:
+            note(
+                f"--time {asked:g} cannot be kept: reading, checking and saving take about "
+                f"{least:.0f} s here, and leave no time for more than a step or two."
+            )
+
     def _require_learning(self) -> None:
         """A loss may rise a little on its way down, so only a large rise ends a run early."""
         first, *_, last = (metric.val_loss or 0 for metric in self.evaluator.checked)
@@ -207,9 +226,7 @@ class _Run:
         by_steps = tally.steps / settings.steps if settings.steps else 0.0
         if not settings.time:
             return by_steps
-        # The first steps are slow, and would make the closing look longer than it will be.
-        closing = min(self.evaluator.closing_seconds(tally), 0.15 * settings.time) + 0.12
-        closing += 4 * count_parameters(self.run.plan.config) / _SAVING_SPEED
+        closing = self.evaluator.closing_seconds(tally) + self.saving_seconds + 0.12
         left = settings.time - closing - self.seconds
         if left < tally.seconds / tally.steps / 2:
             return 1.0
@@ -222,7 +239,10 @@ class _Run:
     def _finish(self) -> Trained:
         evaluator, tally, run = self.evaluator, self.tally, self.run
         loss, parameters = evaluator.final_loss(), count_parameters(run.plan.config)
-        sample = (evaluator.best_metric.sample or "") if parameters > LARGE else evaluator.write(96)
+        (sample, answers), is_tuned = evaluator.closing_sample(), bool(self.settings.source)
+        passes = tally.tokens / run.training.distinct_tokens
+        if run.is_chat:
+            passes = sum(tally.rows.values()) / run.training.lines
         report = Report(
             run.model.name,
             parameters,
@@ -233,20 +253,25 @@ class _Run:
             evaluator.bits_per_byte(loss),
             not evaluator.covers_all,
             evaluator.best_metric.step,
-            tally.tokens / run.training.distinct_tokens,
+            passes,
             sample,
             self.is_held_out_new,
+            evaluator.opening["loss"] if is_tuned and evaluator.opening else None,
+            run.plan.rank,
+            run.model.transformer.precision,
+            run.training.lines * run.is_chat,
+            answers,
         )
         self._save(evaluator.best, State(self.settings.given(), report=asdict(report)), {})
-        verdict.advise(report, evaluator.best_metric)
+        verdict.advise(report, evaluator.best_metric, evaluator.checked)
         done = asdict(replace(report, seconds=self.seconds))
-        return Trained(**done, metrics=evaluator.metrics, fine_tuned=bool(self.settings.source))
+        return Trained(**done, metrics=evaluator.metrics, fine_tuned=is_tuned)
 
     def _checkpoint(self) -> None:
         """When it happens depends on the clock, so it must change nothing about the run."""
-        evaluator, latest = self.evaluator, dict(self.run.model.transformer.weights)
-        usable = (
-            latest if evaluator.loss() <= (evaluator.best_metric.val_loss or 0) else evaluator.best
+        evaluator, latest = self.evaluator, self.run.trained
+        is_usable = evaluator.keeps_last or evaluator.loss() <= (
+            evaluator.best_metric.val_loss or 0
         )
         state = State(
             self.settings.given(),
@@ -258,12 +283,13 @@ class _Run:
             self.progress,
             self.losses,
             division=self.run.corpus.division if self.is_held_out_new else None,
+            opening=evaluator.opening,
         )
-        self._save(usable, state, self._arrays())
+        self._save(latest if is_usable else evaluator.best, state, self._arrays())
         self.has_saved = True
 
     def _arrays(self) -> dict[str, Array]:
-        groups = {"latest": self.run.model.transformer.weights, "best": self.evaluator.best}
+        groups = {"latest": self.run.trained, "best": self.evaluator.best}
         named = {
             f"{group}/{name}": w for group, weights in groups.items() for name, w in weights.items()
         }
@@ -275,7 +301,7 @@ class _Run:
             self.run.model,
             weights,
             self.settings,
-            state,
+            replace(state, base=self.run.base),
             evaluator.metrics,
             evaluator.snapshots,
             resume,
@@ -284,7 +310,8 @@ class _Run:
     def _restore(self, state: State) -> None:
         folder, evaluator = self.run.model.folder, self.evaluator
         evaluator.metrics, self.tally = record.read_metrics(folder), Tally(**state.tally)
-        evaluator.best = {name: w.copy() for name, w in self.run.model.transformer.weights.items()}
+        evaluator.best = {name: w.copy() for name, w in self.run.trained.items()}
+        evaluator.opening = state.opening
         history = open_tensors(folder.checked(record.HISTORY))
         evaluator.snapshots = {
             step: history[step].array().copy() for step in sorted(history, key=int)

@@ -10,10 +10,12 @@ import numpy as np
 
 from gptcli.cores import free_cores
 from gptcli.engine.cpu.threads import team
+from gptcli.engine.policy import Precision
 from gptcli.model.config import Config
 from gptcli.model.parameters import flops_a_token
 
 _REFERENCE = 90e9
+_BFLOAT16_GAIN = 1.3  # over a whole step
 MOST_WORKERS = 8  # more threads than this mostly wait for Python's lock
 
 # (the least work that it pays at, layers, width, heads)
@@ -41,7 +43,7 @@ def usual_work(corpus_bytes: int, lines: bool) -> float:
     return min(max(95 * min(megabytes, math.sqrt(megabytes)), 20.0 if lines else 2.0), 320.0)
 
 
-def machine_speed() -> float:
+def machine_speed(precision: Precision) -> float:
     """How many reference cores this machine is worth, from a few milliseconds of multiplying."""
     x, weight = np.ones((512, 128), np.float32), np.ones((128, 256), np.float32)
 
@@ -51,11 +53,9 @@ def machine_speed() -> float:
         return 2 * x.size * weight.shape[1] / (time.perf_counter() - started)
 
     with team(MOST_WORKERS) as workers:
-        return (
-            max(workers.map(speed, range(12)))
-            / _REFERENCE
-            * math.pow(min(workers.size, free_cores()), 0.9)
-        )
+        a_core = max(workers.map(speed, range(12))) / _REFERENCE
+        cores = math.pow(min(workers.size, free_cores()), 0.9)
+    return a_core * cores * (_BFLOAT16_GAIN if precision == "bfloat16" else 1)
 
 
 def shape_for(work: float, corpus_bytes: int) -> tuple[int, int, int]:
@@ -72,11 +72,16 @@ def vocabulary_for(width: int, layers: int, corpus_bytes: int, lines: int) -> in
     return max(round(size / 64) * 64, 257)
 
 
-def work_a_token(config: Config, length: int) -> float:
-    """To train on one token in rows of this length. Backward costs twice what forward does."""
+def work_a_token(config: Config, length: int, *, frozen: bool = False) -> float:
+    """To train on one token in rows of this length.
+
+    Backward costs twice what forward does, or the same if the matrices are frozen.
+    """
     matrices, a_pair = flops_a_token(config)
     seen = min(length, length / 2 + 32)
     element_wise = 4400 * config.layers * config.width + 200 * config.vocab_size
     return (
-        3.3 * matrices + seen * (5 * a_pair + 400 * config.layers * config.heads) + element_wise
+        (3.3 - frozen) * matrices
+        + seen * (5 * a_pair + 400 * config.layers * config.heads)
+        + element_wise
     ) / _REFERENCE

@@ -26,7 +26,10 @@ def nothing_learned(
     )
 
 
-def advise(report: Report, best: Metric) -> None:
+def advise(report: Report, best: Metric, checked: list[Metric]) -> None:
+    if report.conversations and report.val_loss_before is not None:
+        _advise_on_conversations(report, best, checked)
+        return
     if report.best_step < report.steps:
         note(
             f"The loss on held-out text was lowest at step {report.best_step:,} of "
@@ -37,4 +40,21 @@ def advise(report: Report, best: Metric) -> None:
         note(
             "The model knows its own text far better than the held-out text, having read it "
             f"{report.passes:,.0f} times. More text would help it more than more time."
+        )
+
+
+def _advise_on_conversations(report: Report, last: Metric, checked: list[Metric]) -> None:
+    lowest = min(checked, key=lambda metric: metric.val_loss or 0)
+    if last.step < report.steps:
+        note(f"The loss blew up after step {last.step:,}, so those weights were kept.")
+    elif (last.val_loss or 0) > 1.2 * (lowest.val_loss or 0) + 0.05:
+        note(
+            f"The loss on held-out answers was lowest at step {lowest.step:,}, and rose as the "
+            "model learned its own by heart. That suits facts. For a style or a skill, fewer "
+            "--steps or more examples will do better on new questions."
+        )
+    elif report.passes < 1:
+        note(
+            f"The run saw only {report.passes:.0%} of the conversations. That can teach a style, "
+            "but a fact must be seen several times: give it a longer --time."
         )

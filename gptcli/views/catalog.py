@@ -5,6 +5,7 @@ from typing import Any
 
 from gptcli.result import Result
 from gptcli.views import (
+    answers,
     architecture,
     attention,
     causes,
@@ -27,6 +28,7 @@ from gptcli.views.view import View
 _VIEWS: dict[str, Callable[[Any], View]] = {
     "Attention": attention.AttentionView,
     "Attribution": causes.AttributionView,
+    "ChatScore": lambda score: answers.ChatScoreView([score]),
     "Cost": architecture.CostView,
     "Cuttings": tokens.CuttingsView,
     "Drift": word_map.DriftView,

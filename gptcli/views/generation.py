@@ -4,12 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rich.table import Table
 from rich.text import Text
 
 from gptcli.generation.generate import Option, Sample
 from gptcli.views.escaping import Token, prose, visible
-from gptcli.views.style import BLUE, GREY, ORANGE, bar, fitted, line, percent
-from gptcli.views.view import Drawing, Row, View, fields_of
+from gptcli.views.style import BLUE, GREY, ORANGE, SERIES, bar, fitted, line, percent
+from gptcli.views.view import Drawing, Row, View, fields_of, plain_row
 
 
 @dataclass
@@ -48,6 +49,45 @@ class SampleView(View):
         yield Text.assemble((prose(prompt), "bold"), prose(self.sample.text))
         if len(self.sample.text) > width or "\n" in self.sample.text:
             yield ""
+
+
+@dataclass
+class SideBySideView(View):
+    """Several models' samples for one prompt."""
+
+    samples: Mapping[str, Sample]  # by model
+    show_prompt: bool = True
+
+    def data(self) -> Mapping[str, Any]:
+        models = [{"model": name, **SampleView(x).data()} for name, x in self.samples.items()]
+        return {"prompt": models[0]["prompt"], "models": models}
+
+    def header(self) -> Sequence[str]:
+        return "model", "prompt", "text", "finish_reason"
+
+    def rows(self) -> Iterable[Row]:
+        return ((name, x.prompt, x.text, x.finish_reason) for name, x in self.samples.items())
+
+    def plain(self) -> Iterable[str]:
+        return (plain_row([name, sample.text]) for name, sample in self.samples.items())
+
+    def draw(self, width: int) -> Drawing:
+        if self.show_prompt and (prompt := next(iter(self.samples.values())).prompt):
+            yield Text(prose(prompt), "bold")
+        names = [
+            Text(visible(name), SERIES[n % len(SERIES)]) for n, name in enumerate(self.samples)
+        ]
+        texts = [Text(prose(sample.text.strip("\n"))) for sample in self.samples.values()]
+        if width < 24 * len(names):  # too narrow for columns
+            yield from (part for pair in zip(names, texts, strict=True) for part in pair)
+        else:
+            grid = Table.grid(padding=(0, 3))
+            for _ in names:
+                grid.add_column(width=(width + 3) // len(names) - 3, overflow="fold")
+            grid.add_row(*names)
+            grid.add_row(*texts)
+            yield grid
+        yield ""
 
 
 def draw_options(step: int, options: list[Option], width: int) -> Drawing:

@@ -7,12 +7,14 @@ from dataclasses import astuple, dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
+from gptcli.text.lines import excerpt
 from gptcli.training.record import Metric, Report
 from gptcli.views.chart import Chart, Series
 from gptcli.views.escaping import prose, visible
-from gptcli.views.style import caption, fitted, table, title
+from gptcli.views.style import caption, fitted, percent, table, title
 from gptcli.views.view import Drawing, Row, View, fields_of
 
 if TYPE_CHECKING:
@@ -38,7 +40,9 @@ class ReportView(View):
         return "name", "value"
 
     def rows(self) -> Iterable[Row]:
-        return self.data().items()
+        data = dict(self.data())
+        answers = data.pop("answers")
+        return [*data.items(), *(item for answer in answers for item in answer.items())]
 
     def svg(self) -> str:
         return loss_chart(self.report.metrics).svg()
@@ -46,24 +50,57 @@ class ReportView(View):
     def draw(self, width: int) -> Drawing:
         r = self.report
         yield from (*loss_chart(r.metrics).draw(width, 8), "")
-        on = "a sample of the held-out text" if r.val_is_sample else "held-out text"
-        on = on if r.val_is_new else "text that it also trained on"
-        yield title(f"{r.val_bits_per_byte:.3f} bits per byte on {on} (loss {r.val_loss:.3f})")
-        if r.fine_tuned:
+        if r.conversations:
+            yield title(self.summary())
+        else:
+            on = "a sample of the held-out text" if r.val_is_sample else "held-out text"
+            on = on if r.val_is_new else "text that it also trained on"
+            yield title(f"{r.val_bits_per_byte:.3f} bits per byte on {on} (loss {r.val_loss:.3f})")
+        if r.fine_tuned and not r.conversations:
             checked = [m.val_bits_per_byte for m in r.metrics if m.val_bits_per_byte]
-            yield Text(
-                f"That is {1 - min(checked) / checked[0]:.1%} lower than before fine-tuning."
-            )
+            lower = 1 - min(checked) / checked[0]
+            yield Text(f"That is {lower:.1%} lower than before fine-tuning. {self._seen()}")
         yield caption(
             f"{r.parameters:,} parameters, {r.steps:,} steps, {r.seconds:.1f} s, "
             f"{r.tokens_per_second:,.0f} tokens/s"
         )
-        yield from ("", Padding(Text(prose(r.sample.strip()), "italic"), (0, 2), expand=False), "")
+        yield ""
+        for answer in r.answers:
+            yield from (_answer_table(answer, width, r.val_loss_before is not None), "")
+        if not r.answers:
+            yield from (Padding(Text(prose(r.sample.strip()), "italic"), (0, 2), expand=False), "")
         yield Text(f"Saved in {visible(r.model)}. Try next:")
         yield title(f"  {self.next_command()}")
 
     def next_command(self) -> str:
-        return f"gpt generate -m {shlex.quote(self.report.model)}"
+        chat = " --chat" * bool(self.report.conversations)
+        return f"gpt generate -m {shlex.quote(self.report.model)}{chat}"
+
+    def summary(self) -> str:
+        r = self.report
+        if not r.conversations:
+            return f"{r.val_bits_per_byte:.3f} bits per byte."
+        before = "" if r.val_loss_before is None else f"{r.val_loss_before:.3f} → "
+        some = "some " * r.val_is_sample
+        return f"Loss on {some}held-out answers: {before}{r.val_loss:.3f}. {self._seen()}"
+
+    def _seen(self) -> str:
+        r = self.report
+        what = f"{r.conversations:,} conversations" if r.conversations else "text"
+        if r.passes < 0.995:
+            return f"It saw {percent(r.passes)} of the {what}."
+        return f"It saw all of the {what}, {r.passes:,.1f} times over."
+
+
+def _answer_table(answer: Mapping[str, str], width: int, shows_before: bool) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, text in answer.items():
+        if shows_before or name != "before":
+            shown = prose(excerpt(" ".join(text.split()), 2 * width))
+            grid.add_row(caption(name), Text(shown, "bold" if name == "question" else ""))
+    return grid
 
 
 @dataclass

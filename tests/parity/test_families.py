@@ -119,7 +119,7 @@ def test_gradients_equal_autograd(kind, settings):
     model(torch.tensor([IDS]), labels=torch.tensor([IDS])).loss.backward()
     ours = trainable(load_model("m").transformer)
     _, gradients = loss_and_gradients(ours, [np.array(IDS)], 1 / (len(IDS) - 1))
-    renamed = their_tensors(write_config(ours.config)[0], ours.config, gradients)
+    renamed = dict(their_tensors(write_config(ours.config)[0], ours.config, gradients.get))
     expected = {
         name.replace("lm_head", "embed_out") if kind == "gpt_neox" else name: w.grad
         for name, w in model.named_parameters()

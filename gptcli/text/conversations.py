@@ -1,0 +1,146 @@
+"""Records that hold a conversation, in the shapes in which people share them."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from gptcli.errors import GptError
+from gptcli.text.chat import Message
+from gptcli.text.lines import bad_line, blocks
+from gptcli.text.records import NOT_TEXT, Record, read_records, record_kind
+
+_WHOLE = ("messages", "conversations", "conversation")  # fields that hold every turn
+_QUESTIONS = ("instruction", "prompt", "question", "domanda", "input")
+_ANSWERS = ("output", "completion", "answer", "response", "risposta")
+_WITH_THE_QUESTION = ("input", "context")
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model"), "assistant"),
+}
+
+
+@dataclass(frozen=True)
+class Example:
+    source: str
+    line: int
+    messages: list[Message]
+    answers: list[int]  # the messages to learn from, or to score
+
+    def error(self, problem: str) -> GptError:
+        return bad_line(self.source, self.line, problem)
+
+    @property
+    def answer_bytes(self) -> int:
+        """The token that ends an answer counts as one."""
+        return sum(len(self.messages[n]["content"].encode()) + 1 for n in self.answers)
+
+
+def is_conversation(record: Record) -> bool:
+    fields = _by_lower_name(record.fields)
+    if {"role", "content"} <= fields.keys():
+        raise record.error('this is a single message. Group each chat as {"messages": [...]}')
+    if whole := _first(fields, _WHOLE):  # a column of that name may also be prose, or a count
+        return "text" not in fields or isinstance(_listed(fields[whole]), list)
+    return bool(_first(fields, _QUESTIONS) and _first(fields, _ANSWERS))
+
+
+def example_of(record: Record) -> Example:
+    try:
+        turns = _turns(_by_lower_name(record.fields))
+        messages = list(map(_message, turns))
+    except ValueError as problem:
+        raise record.error(str(problem)) from None
+    # An opening greeting answers nothing. A weight of 0 is how OpenAI's files leave a turn out.
+    answers = [
+        number
+        for number, (turn, message) in enumerate(zip(turns, messages, strict=True))
+        if number and message["role"] == "assistant" and turn.get("weight", 1) != 0
+    ]
+    if not answers:
+        raise record.error("this conversation has no answer by the assistant")
+    if not all(messages[number]["content"].strip() for number in answers):
+        raise record.error("an answer in this conversation is empty")
+    return Example(record.source, record.line, messages, answers)
+
+
+def read_examples(chunks: Iterable[str], source: str) -> Iterator[Example]:
+    """The source's name says what kind of records these are; failing that, their start does."""
+    chunks = chain([start := next(chunks := blocks(chunks), "")], chunks)
+    is_json = start.lstrip().startswith(("{", "["))
+    kind = record_kind(Path(source)) or ("json" if is_json else "table")
+    return map(example_of, read_records(chunks, source, kind))
+
+
+def _turns(fields: Mapping[str, Any]) -> list[Any]:
+    if fields.get("tools") or fields.get("functions"):
+        raise ValueError("this conversation uses tools, which gpt does not support")
+    turns = [{"role": "system", "content": fields["system"]}] if fields.get("system") else []
+    if whole := _first(fields, _WHOLE):
+        if not isinstance(listed := _listed(fields[whole]), list):
+            raise ValueError(f"its {whole!r} should be a list of messages")
+        return turns + listed
+    asks, answers = _first(fields, _QUESTIONS), _first(fields, _ANSWERS)
+    if not (asks and answers):
+        raise ValueError(
+            "this record is not a conversation. It needs 'messages', or a question and an answer, "
+            f"and has only {', '.join(map(repr, fields))[:200] or 'no fields'}"
+        )
+    for pair in _listed(fields.get("history")) or []:
+        if not (isinstance(pair, list) and len(pair) == 2):
+            raise ValueError("its 'history' should be a list of [question, answer] pairs")
+        turns += [{"role": "user", "content": pair[0]}, {"role": "assistant", "content": pair[1]}]
+    question, answer = fields[asks], fields[answers]
+    if _are_messages(question):
+        turns += [turn | {"weight": 0} for turn in question]
+    else:
+        parts = [question, *(fields.get(name) for name in _WITH_THE_QUESTION if name != asks)]
+        turns.append({"role": "user", "content": "\n\n".join(filter(None, map(_text, parts)))})
+    return turns + (answer if _are_messages(answer) else [{"role": "assistant", "content": answer}])
+
+
+def _message(turn: Any) -> Message:
+    if not isinstance(turn, dict) or not turn.keys() & {"content", "value", "tool_calls"}:
+        raise ValueError('a message should look like {"role": "user", "content": "…"}')
+    if turn.get("tool_calls") or turn.get("function_call"):
+        raise ValueError("this conversation calls a tool, which gpt does not support")
+    if (role := str(turn.get("role", turn.get("from"))).strip().lower()) not in _ROLES:
+        raise ValueError(f"the role {role[:30]!r} is not system, user or assistant")
+    return Message(role=_ROLES[role], content=_text(turn.get("content", turn.get("value"))))
+
+
+def _text(value: Any) -> str:
+    if value is None or (type(value) is float and math.isnan(value)):
+        return ""
+    if isinstance(value, list) and all(isinstance(x, dict) and "text" in x for x in value):
+        return "".join(_text(part["text"]) for part in value)
+    if isinstance(value, list | dict):
+        raise ValueError(f"{json.dumps(value)[:40]} is not text")
+    text = value if isinstance(value, str) else json.dumps(value)
+    if stray := NOT_TEXT.search(text):
+        raise ValueError(f"a message holds \\u{ord(stray[0]):04x}, which is not text")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _listed(value: Any) -> Any:
+    """A table's cell holds a list as JSON."""
+    try:
+        return json.loads(value) if isinstance(value, str) and value.startswith("[") else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def _are_messages(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(x, dict) and "role" in x for x in value)
+
+
+def _by_lower_name(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.strip().lower(): value for name, value in fields.items()}
+
+
+def _first(fields: Mapping[str, Any], names: Iterable[str]) -> str | None:
+    return next((name for name in names if name in fields), None)
