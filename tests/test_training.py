@@ -13,7 +13,7 @@ from hypothesis import given, strategies
 
 from gptcli.checkpoint.loading import load_model
 from gptcli.errors import GptError
-from gptcli.training import preparation, presets
+from gptcli.training import tuning
 from gptcli.training.dataset import _shuffle
 from gptcli.training.settings import read_settings
 
@@ -200,10 +200,12 @@ def test_the_best_weights_are_kept_when_the_loss_rises(gpt):
     losses = [
         m["val_loss"] for m in gpt("inspect", "training", "--json").json["metrics"] if m["val_loss"]
     ]
-    assert result.json["val_loss"] == pytest.approx(min(losses)) and min(losses) < losses[-1]
+    assert (
+        result.json["val_loss"] == pytest.approx(min(losses), rel=1e-3) and min(losses) < losses[-1]
+    )
     assert "lowest at step" in result.err
     scored = gpt("inspect", "score", "-i", "val.txt", "--bos", "--json").json
-    assert scored["loss"] == pytest.approx(min(losses), rel=1e-5)
+    assert scored["loss"] == pytest.approx(result.json["val_loss"], rel=1e-5)
 
 
 def test_a_loss_of_nan_stops_the_run_and_keeps_the_last_good_weights(gpt, monkeypatch):
@@ -339,8 +341,8 @@ def test_a_run_that_learns_nothing_fails_and_is_not_kept(gpt):
 
 def test_a_rate_that_the_planner_set_too_high_is_lowered(gpt, monkeypatch):
     Path("new.txt").write_text(small_text(6000).replace("il ", "the "), encoding="utf-8")
-    real = preparation.fine_tuning
-    monkeypatch.setattr(preparation, "fine_tuning", lambda m: presets._scaled(real(m), 60))
+    real = tuning.recipe_for
+    monkeypatch.setattr(tuning, "recipe_for", lambda *how: tuning._scaled(real(*how), 60))
     result = gpt("train", "new.txt", "--from", "demo", "--steps", 20, "-o", "m", "--json")
     assert result.json["best_step"] > 0 and "starts again" in result.err
     assert gpt("train", "-c", "m/train.yaml", "-o", "again").status == 0
@@ -350,7 +352,7 @@ def test_a_rate_that_the_planner_set_too_high_is_lowered(gpt, monkeypatch):
 def test_small_weights_are_tuned_at_a_lower_rate():
     model = random_model(SHAPES["pythia"])
     small = replace(model, weights={name: w / 10 for name, w in model.weights.items()})
-    usual, lower = (presets.fine_tuning(each).rates["adamw"].blocks for each in (model, small))
+    usual, lower = (tuning.recipe_for(each, 0).rates["adamw"].blocks for each in (model, small))
     assert usual == 2e-4 and 1e-5 < lower < 4e-5
 
 

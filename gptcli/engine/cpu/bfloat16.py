@@ -5,6 +5,7 @@ two products to a float32 sum. So both matrices are first rounded and copied int
 holds 32 rows of a, or 32 columns of b, as [pair along the inner axis][32][2].
 """
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -17,6 +18,7 @@ from gptcli.engine.cpu.ufuncs import processor_features, ufunc
 _PANEL, _TALL = 32, 8  # the sums of _TALL × _PANEL results stay in registers
 _COLUMNS, _DEPTH = 512, 512  # of the part of b that stays in the processor's cache
 _LINE = 4 * _PANEL  # bytes that a panel has for each pair
+_one_at_a_time = threading.Lock()  # llvmlite's `ir` is not safe for two threads
 
 
 class _BFloat(ir.Type):  # type: ignore[misc]
@@ -41,9 +43,14 @@ def is_faster() -> bool:
     return is_available() and bool(processor_features().get("sse4a"))
 
 
-@cache
 def product(stored: str) -> Any:
     """As np.matmul, for b stored in this type. Each matrix must be contiguous along one axis."""
+    with _one_at_a_time:
+        return _product(stored)
+
+
+@cache
+def _product(stored: str) -> Any:
     module = ir.Module()
     packers = {letter: _packer(module, letter) for letter in dict.fromkeys(["f", stored])}
     _blocks(module, packers["f"], packers[stored], _tile(module))
