@@ -14,7 +14,6 @@ from gptcli.engine.cpu.threads import Team
 from gptcli.engine.policy import ENDLESS, LARGE, job
 from gptcli.generation.generate import GenerationSettings, generate, prompt_of
 from gptcli.model.parameters import count_parameters
-from gptcli.model.transformer import Transformer
 from gptcli.running.prediction_batches import Row
 from gptcli.running.scoring import losses
 from gptcli.training import answers, sizing
@@ -102,10 +101,12 @@ class Evaluator:
         return self._final_tokens == self._data.tokens
 
     def loss(self) -> float:
-        return self._loss(self._run.model.transformer, self._sample)
+        """Rounding may move a pretrained model's loss by as much as a short run does."""
+        return self._loss(self._sample, is_exact=bool(self._run.settings.source))
 
-    def _loss(self, model: Transformer, rows: Sequence[Row]) -> float:
-        plan = self._run.plan
+    def _loss(self, rows: Sequence[Row], *, is_exact: bool) -> float:
+        plan, model = self._run.plan, self._run.model.transformer
+        model = replace(model, precision="float32") if is_exact else model
         with job(plan.config, ENDLESS):
             if plan.shares_products and (len(rows) < 16 or plan.rank):
                 with self._workers.lent():
@@ -177,8 +178,8 @@ class Evaluator:
         self.restore_best()
         if not self.final_share:
             return self.best_metric.val_loss or 0.0
-        exact = replace(self._run.model.transformer, precision="float32")
-        return self._loss(exact, self._data.spread(self._final_tokens, self._run.plan.length))
+        rows = self._data.spread(self._final_tokens, self._run.plan.length)
+        return self._loss(rows, is_exact=True)
 
     def write(self, tokens: int) -> str:
         """A sample from an empty prompt: some text, or a few whole lines."""

@@ -24,6 +24,7 @@ from gptcli.training.record import State
 from gptcli.training.settings import TrainingSettings
 
 _SHAPE = ("tokenizer", "vocab_size", "preset", "positions", "layers", "heads", "width")
+_TRIAL_TOKENS = 200
 
 
 @dataclass(frozen=True)
@@ -98,9 +99,16 @@ def prepared(
         else:
             if settings.source and isinstance(training, ConversationSet):
                 settings = tuning.with_length(settings, source.config, training)
-            stored = source.transformer.weights["embed.weight"].itemsize
-            plan = planning.make_plan(settings, recipe, source.config, training, work, stored)
+            stored = source.transformer.weights["embed.weight"].dtype
+            plan = planning.make_plan(
+                settings, recipe, source.config, training, work, stored.itemsize
+            )
             transformer = tuning.student(source.transformer, settings.lora or 0, plan.seed)
+            is_doubtful = precision != "float32" and stored.name != "bfloat16"
+            if is_doubtful and not (settings.precision or state.fingerprint):
+                sample = validation.spread(_TRIAL_TOKENS, context)
+                if not tuning.survives_rounding(transformer, sample):
+                    settings = replace(settings, precision=(precision := "float32"))
         del source  # Windows cannot replace a file that is still mapped
         transformer = replace(transformer, precision=precision)
         model = Checkpoint(str(folder.path), folder, tokenizer, transformer, end_ids)

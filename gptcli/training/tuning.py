@@ -2,16 +2,20 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from gptcli.checkpoint.loading import Checkpoint
+from gptcli.engine.cpu.threads import Team
 from gptcli.engine.policy import LARGE
 from gptcli.model.config import Config
 from gptcli.model.lora import first_adapter
 from gptcli.model.parameters import count_parameters
 from gptcli.model.transformer import Transformer
+from gptcli.running.prediction_batches import Row
+from gptcli.running.scoring import losses
 from gptcli.running.weights import resident, trainable
 from gptcli.training import sizing
 from gptcli.training.conversation_set import ConversationSet
@@ -24,6 +28,7 @@ _RANK = 16
 _MOST_WORK = 1200  # with no --time: two or three minutes on two fast cores
 _PASSES, _FEWEST_STEPS = 5, 100  # for conversations
 _STEP_TOKENS = 2048
+_MOST_ROUNDING_ERROR = 0.12  # in a token's loss
 
 # A pretrained model has much to lose, so its steps are small. These suit GPT-2's weights.
 _GPT2_SPREAD = 0.13
@@ -89,6 +94,15 @@ def student(source: Transformer, rank: int, seed: int) -> Transformer:
         return trainable(source)
     weights = {**resident(source).weights, **first_adapter(source.config, rank, seed)}
     return replace(source, weights=weights)
+
+
+def survives_rounding(model: Transformer, rows: Sequence[Row]) -> bool:
+    """Some models, such as Pythia, keep huge numbers whose small differences matter."""
+    exact, rounded = (
+        np.concatenate(losses(replace(model, precision=each), rows, Team(1, None)))
+        for each in ("float32", "bfloat16")
+    )
+    return bool(np.abs(exact - rounded).mean() < _MOST_ROUNDING_ERROR)
 
 
 def base_of(source: Checkpoint) -> list[str]:
