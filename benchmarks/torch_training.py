@@ -17,28 +17,30 @@ from torch.nn import functional
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, heads: int, bias: bool) -> None:
+    def __init__(self, width: int, heads: int, bias: bool, dropout: float) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.dropout = heads, nn.Dropout(dropout)
         self.ln1, self.ln2 = nn.LayerNorm(width, bias=bias), nn.LayerNorm(width, bias=bias)
         self.qkv, self.out = nn.Linear(width, 3 * width, bias), nn.Linear(width, width, bias)
         self.up, self.down = nn.Linear(width, 4 * width, bias), nn.Linear(4 * width, width, bias)
 
     def forward(self, x: Tensor) -> Tensor:
         q, k, v = self.qkv(self.ln1(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        x = x + self.out(mixed.transpose(1, 2).flatten(2))
-        return x + self.down(functional.gelu(self.up(self.ln2(x))))
+        rate = self.dropout.p * self.training
+        mixed = functional.scaled_dot_product_attention(q, k, v, dropout_p=rate, is_causal=True)
+        x = x + self.dropout(self.out(mixed.transpose(1, 2).flatten(2)))
+        return x + self.dropout(self.down(functional.gelu(self.up(self.ln2(x)))))
 
 
 class Gpt(nn.Module):
-    def __init__(self, vocabulary: int, options: argparse.Namespace) -> None:
+    def __init__(self, vocabulary: int, options: argparse.Namespace, dropout: float = 0) -> None:
         super().__init__()
         width, layers = options.width, options.layers
         self.tokens = nn.Embedding(vocabulary, width)
         self.positions = nn.Embedding(options.context, width)
         self.blocks = nn.Sequential(
-            *(Block(width, options.heads, options.bias) for _ in range(layers))
+            nn.Dropout(dropout),
+            *(Block(width, options.heads, options.bias, dropout) for _ in range(layers)),
         )
         self.norm = nn.LayerNorm(width, bias=options.bias)
         for name, weight in self.named_parameters():

@@ -55,6 +55,11 @@ def own_cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
+def torchrun_rank() -> int | None:
+    """This process's number among those that torchrun started, if it did."""
+    return int(os.environ["RANK"]) if "TORCHELASTIC_RUN_ID" in os.environ else None
+
+
 def after_fork(reset: Callable[[], object]) -> None:
     """A forked process has none of its parent's threads, but has all of their state."""
     if hasattr(os, "register_at_fork"):

@@ -50,7 +50,7 @@ class Result:
 def alone(tmp_path, monkeypatch):
     """Each test has an empty directory, and none of the developer's settings."""
     monkeypatch.chdir(tmp_path)
-    for name in ("GPT_MODEL", "FORCE_COLOR", "NO_COLOR", "COLUMNS"):
+    for name in ("GPT_MODEL", "GPT_DEVICE", "FORCE_COLOR", "NO_COLOR", "COLUMNS"):
         monkeypatch.delenv(name, raising=False)
     before = dict(os.environ)
     yield

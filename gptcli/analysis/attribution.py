@@ -9,7 +9,7 @@ from gptcli.analysis.gradients import logit_gradients
 from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.autograd import value_of
-from gptcli.engine.cpu.products import widened
+from gptcli.engine.ops import widened
 from gptcli.errors import GptError
 from gptcli.model.taps import activation_names
 from gptcli.result import Result
@@ -71,7 +71,7 @@ def _components(
 ) -> list[Component]:
     """The stream is a sum of parts. With the final norm's scale held fixed, so is the logit."""
     config, weights = model.config, model.transformer.weights
-    reading = direction * weights.get("ln_final.weight", 1)
+    reading = direction * widened(weights.get("ln_final.weight", np.ones(1, np.float32)))
     if config.final_norm:
         if config.norm == "layer":
             reading, stream = reading - reading.mean(), stream - stream.mean()
@@ -80,7 +80,9 @@ def _components(
     parts = [
         Component("embedding", "embedding", None, None, float(last["blocks.0.resid_pre"] @ reading))
     ]
-    biases = float(weights["ln_final.bias"] @ direction) if "ln_final.bias" in weights else 0.0
+    biases = (
+        float(widened(weights["ln_final.bias"]) @ direction) if "ln_final.bias" in weights else 0.0
+    )
     steering = 0.0
     for layer in range(config.layers):
         block = f"blocks.{layer}."
@@ -95,7 +97,7 @@ def _components(
             Component(f"mlp {layer}", "mlp", layer, None, float(last[block + "mlp_out"] @ reading))
         )
         if config.out_bias:
-            biases += float(weights[block + "attn.out.bias"] @ reading)
+            biases += float(widened(weights[block + "attn.out.bias"]) @ reading)
         if layer:
             steering += float(
                 (last[block + "resid_pre"] - last[f"blocks.{layer - 1}.resid_post"]) @ reading

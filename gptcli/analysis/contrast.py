@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Checkpoint
-from gptcli.engine.cpu.products import widened
+from gptcli.engine.ops import widened
 from gptcli.errors import UsageError, check_index, note
 from gptcli.model.transformer import final_norm, output_table
 from gptcli.text.words import continuations

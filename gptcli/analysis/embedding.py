@@ -11,7 +11,7 @@ from gptcli.analysis.geometry import unit
 from gptcli.analysis.lens import stream_names
 from gptcli.arrays import Array, largest
 from gptcli.checkpoint.loading import Checkpoint
-from gptcli.engine.cpu.products import widened
+from gptcli.engine.ops import widened
 from gptcli.errors import UsageError, check_index, note
 from gptcli.model.transformer import final_norm
 from gptcli.result import Result

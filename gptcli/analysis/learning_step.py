@@ -8,6 +8,7 @@ import numpy as np
 
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.cpu.threads import Team
+from gptcli.engine.ops import widened
 from gptcli.errors import UsageError
 from gptcli.limits import require_memory
 from gptcli.model.parameters import count_parameters, part_of
@@ -63,6 +64,7 @@ def learn(model: Checkpoint, text: str, lr: float | None = None) -> LearningStep
     student, rows, alone = trainable(model.transformer), [np.array(tokens.ids)], Team(1, None)
     (before,) = losses(student, rows, alone)
     loss, gradients = loss_and_gradients(student, rows, 1 / len(before))
+    on_device, gradients = gradients, {name: widened(x) for name, x in gradients.items()}
 
     squares: defaultdict[tuple[str, int | None], float] = defaultdict(float)
     for name, gradient in gradients.items():
@@ -74,7 +76,7 @@ def learn(model: Checkpoint, text: str, lr: float | None = None) -> LearningStep
     rate = 2 * (lr or 0.2 * loss / max(sum(squares.values()), 1e-30))
     for _ in range(1 if lr else 8):
         rate /= 2
-        stepped = {name: w - rate * gradients[name] for name, w in student.weights.items()}
+        stepped = {name: w - rate * on_device[name] for name, w in student.weights.items()}
         (after,) = losses(replace(student, weights=stepped), rows, alone)
         if after.mean() < loss:
             break

@@ -9,7 +9,7 @@ import numpy as np
 from gptcli.analysis.geometry import unit
 from gptcli.arrays import Array, largest
 from gptcli.checkpoint.loading import Checkpoint
-from gptcli.engine.cpu.products import widened
+from gptcli.engine.ops import widened
 from gptcli.errors import UsageError
 from gptcli.result import Result
 from gptcli.text.tokenizer import Tokenizer

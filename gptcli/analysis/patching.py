@@ -65,7 +65,7 @@ def patch(
             f"{length:,} tokens follow the first difference, and the limit is {MOST_TOKENS}."
         )
     model, config = model.resident(), model.config
-    start = Cache(config, 1, shared)
+    start = Cache(config, 1, shared, model.transformer.device)
     if shared:
         forward(model.transformer, as_batch(good.ids[:shared]), cache=start)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gptcli.analysis.geometry import unit
 from gptcli.arrays import Array
-from gptcli.engine.cpu.products import widened
+from gptcli.engine.ops import widened
 from gptcli.errors import GptError, UsageError
 from gptcli.model.config import Rope
 from gptcli.model.positions import rope_frequencies, rope_rotations, rotate, sinusoids

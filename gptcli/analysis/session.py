@@ -88,7 +88,8 @@ class _Reader:
         if last and self._cache and len(ids) <= self._cache.capacity:
             reused = self._cache.length = shared_start(last.ids, ids[:-1])
         elif config.causal:
-            self._cache = Cache(config, 1, min(2 * len(ids) + 256, config.context))
+            room = min(2 * len(ids) + 256, config.context)
+            self._cache = Cache(config, 1, room, model.transformer.device)
 
         names = [name for layer in range(config.layers) for name in head_activations(config, layer)]
         taps, kept = capture(names + stream_names(config))

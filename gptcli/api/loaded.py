@@ -7,7 +7,7 @@ from gptcli.api.inputs import Texts
 from gptcli.api.vocabulary import Vocabulary
 from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Checkpoint
-from gptcli.engine.cpu.products import widened
+from gptcli.engine.ops import widened
 from gptcli.model.parameters import weight_shapes
 
 

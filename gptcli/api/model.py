@@ -12,8 +12,11 @@ from gptcli.api.vectors import Vectors
 from gptcli.api.vocabulary import Name, model_name
 from gptcli.api.writing import Writing
 from gptcli.checkpoint.loading import load_model
-from gptcli.engine.policy import Precision, usable_precision
+from gptcli.engine.devices import open_device
+from gptcli.engine.policy import Precision
 from gptcli.errors import UsageError
+from gptcli.running.agreement import require_agreement
+from gptcli.running.weights import on_device
 
 if TYPE_CHECKING:
     from gptcli.analysis.cost import Cost
@@ -28,6 +31,7 @@ def load(
     *,
     quantize: Literal["int8"] | None = None,
     precision: Precision = "float32",
+    device: str | None = None,
     chat: bool = False,
     bos: bool = False,
     allow_special: bool = False,
@@ -40,7 +44,10 @@ def load(
     """Open whatever `-m` takes. With `chat`, each string is a user's turn in the template."""
     if steer is None and (steer_layer, steer_strength) != (None, None):
         raise UsageError("--steer-layer and --steer-strength need --steer.")
-    loaded = load_model(model_name(model))
+    opened, loaded = open_device(device), load_model(model_name(model))
+    require_agreement(loaded.config, opened)
+    transformer = replace(loaded.transformer, precision=opened.precision(precision))
+    loaded = replace(loaded, transformer=on_device(transformer, opened))
     loaded.tokenizer.bos, loaded.tokenizer.allow_special = bos, allow_special
     if ablate or steer is not None or rope_scale is not None:
         from gptcli.analysis.edits import edited
@@ -48,8 +55,6 @@ def load(
         heads = ablate if isinstance(ablate, str) else ",".join(ablate or [])
         strength = 1.0 if steer_strength is None else steer_strength
         loaded = edited(loaded, heads, steer, steer_layer, strength, rope_scale)
-    transformer = replace(loaded.transformer, precision=usable_precision(precision))
-    loaded = replace(loaded, transformer=transformer)
     return GPT(loaded.packed(int8=True) if quantize else loaded, chat)
 
 

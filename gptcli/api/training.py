@@ -54,6 +54,8 @@ def train(
     config: Place | None = None,
     overwrite: bool = False,
     resume: bool = False,
+    device: str | None = None,
+    compile: bool | None = None,
     planned: "Callable[[Planned], object] | None" = None,
     progress: "Callable[[Progress], object] | None" = None,
     fallback_corpus: Place | None = None,
@@ -84,6 +86,8 @@ def train(
             overwrite=overwrite,
             stop=interruption.stop,
             started=started,
+            device=device,
+            compiled=compile,
         )
         with closing(happenings):
             for event in happenings:

@@ -14,6 +14,7 @@ from gptcli.checkpoint.locate import locate
 from gptcli.checkpoint.tensors import Stored, open_checkpoint
 from gptcli.checkpoint.vocabulary import read_tokenizer
 from gptcli.checkpoint.weights import StoredWeights
+from gptcli.engine.devices import CPU
 from gptcli.engine.policy import packing_pays
 from gptcli.errors import NEEDS_TEXT, GptError, UsageError
 from gptcli.limits import keep_freed_memory
@@ -55,7 +56,8 @@ class Checkpoint:
 
     def packing_pays(self, batch: int) -> bool:
         bytes_each = self.transformer.weights["embed.weight"].itemsize
-        return packing_pays(count_parameters(self.config), bytes_each, batch)
+        is_numpy = self.transformer.device is CPU
+        return is_numpy and packing_pays(count_parameters(self.config), bytes_each, batch)
 
     def read(self, text: str) -> Tokens:
         """The tokens of a text that the model is to see all at once."""

@@ -131,6 +131,10 @@ def run(arguments: Sequence[str]) -> int:
             return _fail(error.message, 2 if isinstance(error, UsageError) else 1)
         except MemoryError:
             return _fail("Out of memory. Try a shorter text or a smaller model.", 1)
+        except RuntimeError as error:
+            if type(error).__name__ != "OutOfMemoryError":  # PyTorch's, which may not be installed
+                raise
+            return _fail("The GPU is out of memory. Try a shorter text or a smaller model.", 1)
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
             return _fail(f"{place}{error.strerror or error}.", 1)

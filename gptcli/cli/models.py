@@ -18,6 +18,14 @@ def _complete(incomplete: str) -> list[str]:
     return [name for name in local_models() if name.startswith(incomplete)]
 
 
+Device = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="cpu, cuda, cuda:N, mps or torch-cpu. [default: $GPT_DEVICE, or cpu]"
+    ),
+]
+
+
 @dataclass
 class Choice:
     model: Annotated[
@@ -86,6 +94,7 @@ class Running(Reading):
         Literal["float32", "bfloat16"],
         typer.Option(help="Of matrix products. bfloat16 is faster on some processors, and lossy."),
     ] = "float32"
+    device: Device = None
 
     def load(self, name: str | None = None, quantize: Literal["int8"] | None = None) -> "GPT":
         options = {key: value for key, value in vars(self).items() if key != "model"}

@@ -11,8 +11,10 @@ import typer
 import gptcli
 from gptcli.cli import terminal
 from gptcli.cli.command import Common
+from gptcli.cli.models import Device
 from gptcli.cli.output import Output
 from gptcli.cli.source import Encoding, stdin_is_piped
+from gptcli.cores import torchrun_rank
 
 if TYPE_CHECKING:
     from gptcli.training.events import Planned, Progress
@@ -106,6 +108,11 @@ def train_command(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the model in -o.")
     ] = False,
+    device: Device = None,
+    compile: Annotated[
+        bool | None,
+        typer.Option(help="On a GPU: a minute's wait, for faster steps. [default: if it pays]"),
+    ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Train a GPT on your own text. What you do not set follows from the text.
@@ -119,6 +126,8 @@ def train_command(
     settings: dict[str, Any] = vars(flags) | {"seed": common.seed}
     settings["from_"] = settings.pop("source")
     is_piped = stdin_is_piped()
+    if is_follower := bool(torchrun_rank()):  # the first rank reports for them all
+        terminal.silence()
     try:
         with _signals_ignored(), terminal.progress("{task.description}") as bar:
             task = bar.add_task("reading the text", total=1)
@@ -134,6 +143,8 @@ def train_command(
                 output,
                 config=config,
                 resume=resume,
+                device=device,
+                compile=compile,
                 overwrite=overwrite,
                 planned=lambda plan: terminal.say(_described(plan)),
                 progress=show,
@@ -145,9 +156,11 @@ def train_command(
         piped = " (pipe the same text in)" * stopped.read_stdin
         terminal.say(
             f"Stopped at step {stopped.step:,}, and saved. Continue with: {again}{piped}",
-            always=True,
+            always=not is_follower,
         )
         raise typer.Exit(130) from None
+    if is_follower:
+        return
     from gptcli.views.training import ReportView
 
     Output(json).show([view := ReportView(report)])
@@ -172,7 +185,9 @@ def _described(plan: "Planned") -> str:
         )
     else:
         model = f"all {plan.parameters:,} weights, without LoRA"
-    return f"Training {plan.model} for {length} on {data}: {model}, in {plan.precision}."
+    place = f" on {plan.device}" * (plan.device != "cpu")
+    place = f" in {plan.ranks} processes" if plan.ranks > 1 else place
+    return f"Training {plan.model} for {length} on {data}: {model}, in {plan.precision}{place}."
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from gptcli.arrays import Array, Ids, example
 from gptcli.engine.autograd import Op, differentiable
 from gptcli.engine.cpu import products
 from gptcli.engine.cpu.fusion import fused
-from gptcli.engine.cpu.products import Packed, Weight, widened
+from gptcli.engine.cpu.products import Packed, Weight
 from gptcli.engine.derivatives import DERIVATIVES, Derivative, Rules
 from gptcli.engine.stand_in import Function
 from gptcli.errors import GptError, NotNumbers
@@ -60,6 +60,14 @@ def with_derivative(derivative: Derivative, **sample: Any) -> Callable[[Op], Op]
 
 
 matmul = op(differentiable(DERIVATIVES["matmul"])(products.matmul))
+sqrt = op(np.sqrt)
+widened = op(products.widened)
+
+
+@op
+def beside(like: Array, array: Array) -> Array:
+    """One of NumPy's arrays, on the device that holds `like`."""
+    return array
 
 
 def _linear_derivative(y: Array, x: Array, weight: Weight, bias: Array | None) -> Rules:
@@ -95,7 +103,7 @@ def _lookup_derivative(y: Array, table: Array, ids: Ids) -> Rules:
 @differentiable(_lookup_derivative)
 def lookup(table: Array, ids: Ids) -> Array:
     """One row of the table for each id: [...] → [..., width]."""
-    return widened(table[ids])
+    return products.widened(table[ids])
 
 
 @op
@@ -144,6 +152,7 @@ def upper_triangle(rows: int, columns: int, value: float) -> Array:
     return sliding_window_view(line, columns)[::-1]
 
 
+@op
 def keep_mask(like: Array, rate: float, random: "np.random.Generator") -> Array:
     """0 with probability `rate`; otherwise the factor that keeps the average at 1."""
     noise = random.bit_generator.random_raw(like.size // 8 + 1).view(np.uint8)  # faster than floats

@@ -39,7 +39,7 @@ def gather(rows: Sequence[tuple[Cache, int, int]], room: int) -> tuple[Cache, Ma
     The rows end together, so that one step adds a token to each. Shorter ones start with padding.
     """
     length = max(count for _, _, count in rows)
-    joined = Cache(rows[0][0].config, len(rows), length + room)
+    joined = Cache(rows[0][0].config, len(rows), length + room, rows[0][0].device)
     joined.length = length
     for new, (cache, old, count) in enumerate(rows):
         kept = cache.store[:, :, old, :, cache.length - count : cache.length]

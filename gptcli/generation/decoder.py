@@ -11,6 +11,7 @@ from gptcli.arrays import Array, Ids, Mask
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.cores import thread_count
 from gptcli.engine.cpu.threads import each, in_team, team
+from gptcli.engine.devices import CPU
 from gptcli.engine.policy import ENDLESS, LARGE, job
 from gptcli.errors import note
 from gptcli.generation.caches import Stretch, gather
@@ -49,7 +50,9 @@ class Decoder:
     def __init__(self, model: Checkpoint, room: int = _ROOM) -> None:
         """`room` is the most tokens that will be added to a text, if that is known."""
         self._room = min(room, _ROOM, model.config.context)
-        self._model, self._is_large = model, count_parameters(model.config) > LARGE
+        self._model, self._device = model, model.transformer.device
+        self._is_large = count_parameters(model.config) > LARGE and self._device is CPU
+        self._at_once = self._device.batch_tokens(_PREFILL_TOKENS)
         self._stretches = 2 * thread_count()  # later ones cost more, so one each would be unfair
         self._batch: list[Window] = []  # the rows of the cache below, in order
         self._cache: Cache | None = None
@@ -82,13 +85,13 @@ class Decoder:
 
         def run(group: list[int]) -> None:
             ids, padding = pad_left([texts[index] for index in group])
-            cache = Cache(self._model.config, *ids.shape)
+            cache = Cache(self._model.config, len(ids), ids.shape[1], self._device)
             for row, stream in enumerate(self._run(ids, cache, padding)):
                 for window in alike[texts[group[row]]]:
                     window.cache, window.row, window.cached = cache, row, len(window.ids)
                     streams[window] = stream
 
-        tokens, waste = (_PREFILL_TOKENS // 2, 32) if self._is_large else (_PREFILL_TOKENS, 200)
+        tokens, waste = (_PREFILL_TOKENS // 2, 32) if self._is_large else (self._at_once, 200)
         groups = list(by_length(texts, tokens, waste))
         # The cores take whole groups if there are many short ones, and otherwise share each one.
         many_short = len(groups) >= self._stretches and max(map(len, texts)) <= tokens
@@ -125,7 +128,7 @@ class Decoder:
         transformer, length = self._model.transformer, ids.shape[1]
         tokens = min(max(ids.size / self._stretches, _SHORTEST_STRETCH), _LONGEST_STRETCH)
         if in_team.get() or not self._is_large:  # no core is free, or worth waking
-            tokens = _PREFILL_TOKENS
+            tokens = self._at_once
         if (step := math.ceil(length / max(ids.size // tokens, 1))) == length:
             return forward(transformer, ids, cache=cache, padding=padding)[:, -1]
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from gptcli.arrays import Array, Ids, Mask
 from gptcli.engine.cpu.replay import record
+from gptcli.engine.devices import CPU
 from gptcli.engine.policy import job
 from gptcli.engine.stand_in import Unsupported
 from gptcli.model.cache import Cache
@@ -23,7 +24,7 @@ _is_faithful: dict[Any, bool] = {}  # by config: whether a replay gave what the 
 
 def can_replay(model: Transformer) -> bool:
     """A tap may do anything, so a model with edits is never replayed."""
-    return not model.edits and _is_faithful.get(model.config, True)
+    return model.device is CPU and not model.edits and _is_faithful.get(model.config, True)
 
 
 class Stepper:

@@ -1,9 +1,7 @@
 """The KV cache: earlier tokens' keys and values, so that each new token is computed once."""
 
-import numpy as np
-
 from gptcli.arrays import Array
-from gptcli.limits import require_memory
+from gptcli.engine.devices import CPU, Device
 from gptcli.model.config import Config
 
 
@@ -14,15 +12,15 @@ def cache_bytes(config: Config, tokens: int) -> int:
 class Cache:
     """Room for `capacity` tokens in each of `batch` rows. Lower `length` to forget the newest."""
 
-    def __init__(self, config: Config, batch: int, capacity: int) -> None:
-        require_memory(
+    def __init__(self, config: Config, batch: int, capacity: int, device: Device = CPU) -> None:
+        device.require_memory(
             cache_bytes(config, batch * capacity),
             f"A KV cache for {batch:,} × {capacity:,} tokens",
             "Ask for fewer tokens or samples.",
         )
         shape = (config.layers, 2, batch, config.kv_heads, capacity, config.head_width)
-        self.store = np.zeros(shape, np.float32)
-        self.config, self.capacity, self.length = config, capacity, 0
+        self.store = device.zeros(shape)
+        self.config, self.device, self.capacity, self.length = config, device, capacity, 0
 
     def extend(self, layer: int, k: Array, v: Array) -> tuple[Array, Array]:
         """Store the new tokens' k and v [batch, heads, time, d]. Returns those of all so far."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gptcli.arrays import Array
-from gptcli.engine.ops import linear, matmul
+from gptcli.engine.ops import linear, matmul, widened
 from gptcli.model.config import Config
 from gptcli.model.parameters import Shape, iter_weight_shapes
 
@@ -37,7 +37,7 @@ def first_adapter(config: Config, rank: int, seed: int) -> dict[str, Array]:
 
 def merged(weights: Mapping[str, Any], name: str) -> Array:
     """A weight in float32, with its update if it has one."""
-    weight: Array = weights[name].astype(np.float32, copy=False)
+    weight: Array = widened(weights[name])
     module = name.removesuffix(".weight")
     if f"{module}.lora_a" not in weights:
         return weight

@@ -12,6 +12,7 @@ from functools import cache, partial
 from typing import TypeAlias
 
 from gptcli.arrays import Array
+from gptcli.engine.devices import CPU, Device
 from gptcli.errors import UsageError
 from gptcli.model.config import Config
 
@@ -126,6 +127,17 @@ def capture(names: Iterable[str]) -> tuple[Taps, dict[str, Array]]:
     """Taps that keep these activations, and the dict that a forward pass will fill."""
     kept: dict[str, Array] = {}
     return {name: Look(partial(kept.__setitem__, name)) for name in names}, kept
+
+
+def through_numpy(taps: Taps, device: Device) -> Taps:
+    """The same taps for a model on another device: each activation goes there and back."""
+
+    def carried(tap: Tap) -> Tap:
+        if isinstance(tap, Look):
+            return Look(lambda x: tap(device.fetch(x)))
+        return lambda x: device.put(tap(device.fetch(x)))
+
+    return taps if device is CPU else {name: carried(tap) for name, tap in taps.items()}
 
 
 def chain(first: Taps, second: Taps) -> Taps:

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from gptcli.arrays import Array, Ids, Mask
-from gptcli.engine.ops import finite, linear, lookup, split
+from gptcli.engine.devices import CPU, Device
+from gptcli.engine.ops import beside, finite, linear, lookup, split
 from gptcli.engine.policy import Precision, job, rounded_to
 from gptcli.errors import GptError
 from gptcli.model.activations import ACTIVATIONS, activate
@@ -22,7 +23,7 @@ from gptcli.model.cache import Cache
 from gptcli.model.config import Config
 from gptcli.model.forward_state import Dropout, ForwardState
 from gptcli.model.positions import rope_frequencies, rope_rotations, rotate, sinusoids
-from gptcli.model.taps import Taps, chain
+from gptcli.model.taps import Taps, chain, through_numpy
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Transformer:
     weights: Mapping[str, Any]  # named as in parameters.py
     edits: Taps = field(default_factory=dict)  # applied in every pass: ablation, steering
     precision: Precision = "float32"
+    device: Device = CPU  # holds the weights. Callers and taps give and get NumPy's arrays.
+
+    def all_taps(self, taps: Taps | None) -> Taps:
+        return through_numpy(chain(self.edits, taps or {}), self.device)
 
 
 def forward(
@@ -53,8 +58,8 @@ def forward(
     restart  (layer, the stream entering it): skip the work before that layer
     depth    stop after this many layers
     """
-    config, time = model.config, ids.shape[1]
-    run = ForwardState(config, model.weights, chain(model.edits, taps or {}), cache, dropout)
+    config, device, (batch, time) = model.config, model.device, ids.shape
+    run = ForwardState(config, model.weights, model.all_taps(taps), cache, dropout)
 
     seen = cache.length if cache else 0
     positions = np.arange(seen, seen + time)[None]
@@ -67,14 +72,15 @@ def forward(
         frequencies = rope_frequencies(config.rope, config.head_width)
         run.rotations = rope_rotations(positions, frequencies)[:, :, None]  # alike for each head
 
-    with job(config, ids.size, weights=model.weights), rounded_to(model.precision):
-        first, x = restart or (0, embed(run, ids, positions))
+    with job(config, batch * time, weights=model.weights), rounded_to(model.precision):
+        first = restart[0] if restart else 0
+        x = device.put(restart[1]) if restart else embed(run, ids, positions)
         for layer in range(first, config.layers if depth is None else depth):
             run.enter(layer)
             x = block(run, x)
     if cache:
         cache.length += time
-    return finite(x)
+    return finite(device.fetch(x))
 
 
 def embed(run: ForwardState, ids: Ids, positions: Ids) -> Array:
@@ -84,12 +90,12 @@ def embed(run: ForwardState, ids: Ids, positions: Ids) -> Array:
     if config.embed_scale != 1:
         x = x * config.embed_scale
     if config.token_types:
-        x = x + lookup(weights["type_embed.weight"], np.zeros_like(ids))
+        x = x + lookup(weights["type_embed.weight"], np.zeros(ids.shape, int))
     positions = np.broadcast_to(positions, ids.shape)
     if config.positions == "learned":
         x = x + run.tap("pos_embed", lookup(weights["pos_embed.weight"], positions))
     elif config.positions == "sinusoidal":
-        x = x + run.tap("pos_embed", sinusoids(positions, config.width))
+        x = x + run.tap("pos_embed", beside(x, sinusoids(positions, config.width)))
     return run.dropout(run.norm("ln_embed", x) if config.embed_norm else x)
 
 
@@ -145,17 +151,21 @@ def mlp(run: ForwardState, x: Array) -> Array:
 
 def final_norm(model: Transformer, x: Array, taps: Taps | None = None) -> Array:
     """The residual stream as the output layer reads it: transformers' `last_hidden_state`."""
-    run = ForwardState(model.config, model.weights, chain(model.edits, taps or {}))
     with np.errstate(all="ignore"):
-        return finite(run.norm("ln_final", x)) if model.config.final_norm else x
+        return finite(model.device.fetch(_normalised(model, x, taps)))
 
 
 def unembed(model: Transformer, x: Array, taps: Taps | None = None) -> Array:
     """The residual stream [..., width] → a score for each possible next token [..., vocab]."""
-    run = ForwardState(model.config, model.weights, chain(model.edits, taps or {}))
     with job(model.config, 0), rounded_to(model.precision):
-        logits = linear(final_norm(model, x, taps), output_table(model), None)
-    return run.tap("logits", finite(logits))
+        logits = linear(_normalised(model, x, taps), output_table(model), None)
+    run = ForwardState(model.config, model.weights, chain(model.edits, taps or {}))
+    return run.tap("logits", finite(model.device.fetch(logits)))
+
+
+def _normalised(model: Transformer, x: Array, taps: Taps | None) -> Array:
+    run, x = ForwardState(model.config, model.weights, model.all_taps(taps)), model.device.put(x)
+    return run.norm("ln_final", x) if model.config.final_norm else x
 
 
 def output_table(model: Transformer) -> Any:

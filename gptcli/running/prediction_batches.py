@@ -19,6 +19,7 @@ from gptcli.text.tokens import shared_start
 
 Row: TypeAlias = Ids | Transcript
 _BRANCHES = 384  # tokens that a tree has beside its first row; attention grows with their square
+_MANY = 4096  # the same on a GPU, where a small batch takes as long as a large one
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def predicted(row: Row) -> int:
 def batches(rows: Sequence[Any], tokens: int, width: int) -> Iterator[Batch]:
     """Of about so many tokens at the most, for a model of this width."""
     if isinstance(rows[0], Transcript):
-        return _trees(rows, min(2 * width, _BRANCHES))
+        return _trees(rows, min(2 * width, _BRANCHES) if tokens < _MANY else _MANY)
     return (_rectangle({n: rows[n] for n in group}) for group in by_length(rows, tokens))
 
 

@@ -26,10 +26,10 @@ def vector_for_each(
         streams = forward(model, ids, padding=padding, depth=depth)
         return dict(zip(group, reduce(group, streams), strict=True))
 
-    batches = list(by_length(rows, _BATCH_TOKENS))
+    batches = list(by_length(rows, model.device.batch_tokens(_BATCH_TOKENS)))
     with (
         job(model.config, sum(map(len, rows)), len(rows)),
-        team(at_most=max(len(batches) // 2, 1)) as workers,
+        team(at_most=2 if model.device.is_gpu else max(len(batches) // 2, 1)) as workers,
     ):
         vectors = {index: x for batch in workers.map(run, batches) for index, x in batch.items()}
     return np.array([vectors[index] for index in range(len(rows))], np.float32)

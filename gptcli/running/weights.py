@@ -4,6 +4,9 @@ from dataclasses import replace
 
 from gptcli.engine.cpu import residency
 from gptcli.engine.cpu.products import pack
+from gptcli.engine.devices import CPU, Device
+from gptcli.engine.ops import widened
+from gptcli.errors import UsageError
 from gptcli.limits import require_memory
 from gptcli.model.parameters import count_parameters, weight_shapes
 from gptcli.model.transformer import Transformer, output_table
@@ -23,6 +26,8 @@ def resident(model: Transformer) -> Transformer:
 
 def packed(model: Transformer, *, int8: bool = False) -> Transformer:
     """For a few tokens at a time."""
+    if model.device is not CPU:
+        raise UsageError("--quantize is for --device cpu. On a GPU, try --precision bfloat16.")
     _require_room(model, 1 if int8 else model.weights["embed.weight"].itemsize)
     weights = residency.packed(model.weights, _TABLES, int8)
     if model.config.predicts and "unembed.weight" not in weights:
@@ -33,9 +38,29 @@ def packed(model: Transformer, *, int8: bool = False) -> Transformer:
 def trainable(model: Transformer) -> Transformer:
     _require_room(model, 4)
     copies = {
-        name: residency.trainable(model.weights[name]) for name in weight_shapes(model.config)
+        name: model.device.put(residency.trainable(widened(model.weights[name])))
+        for name in weight_shapes(model.config)
     }
     return replace(model, weights=copies)
+
+
+def on_device(model: Transformer, device: Device) -> Transformer:
+    """Matrices of 16 bits stay so, unless float32 is wanted and there is ample room for it."""
+    if device is CPU:
+        return model
+    parameters = count_parameters(model.config)
+    size = parameters * model.weights["embed.weight"].itemsize
+    device.require_memory(size, "This model", "Choose a smaller one.")
+    is_wide = model.precision == "float32" and 12 * parameters < (device.room() or 0)
+    weights = {n: device.put(widened(w) if is_wide else w) for n, w in model.weights.items()}
+    return replace(model, weights=weights, device=device)
+
+
+def staying_on_device(model: Transformer) -> Transformer:
+    """The same model, whose `forward` and `unembed` give and take its device's own arrays."""
+    if model.device is CPU:
+        return model
+    return replace(model, edits=model.all_taps(None), device=CPU)
 
 
 def _require_room(model: Transformer, bytes_each: int) -> None:

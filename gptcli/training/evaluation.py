@@ -11,6 +11,7 @@ import numpy as np
 
 from gptcli.arrays import Array
 from gptcli.engine.cpu.threads import Team
+from gptcli.engine.ops import widened
 from gptcli.engine.policy import ENDLESS, LARGE, job
 from gptcli.generation.generate import GenerationSettings, generate, prompt_of
 from gptcli.model.parameters import count_parameters
@@ -39,6 +40,12 @@ class Evaluator:
         fewest = min(_FEWEST_TOKENS, self._data.tokens) if run.is_chat else _FEWEST_TOKENS
         self.moments = _moments(run, allowed / fewest)
         a_check = max(allowed / len(self.moments), fewest)
+        final = max(0.08 * plan.work, 1.5) / a_token
+        # Checks are neither replayed nor shared among the ranks, and the last is in float32.
+        self._slowness = 4 * run.hardware.gpus or 1
+        if run.hardware.gpus:
+            a_check = min(max(a_check / self._slowness, 2**15), 2**18)
+            final = min(max(final / self._slowness, 2**17), 2**20)
         self._sample: Sequence[Row] = self._data.spread(a_check, plan.length)
         self._asked = (
             answers.questions(self._data) if isinstance(self._data, ConversationSet) else []
@@ -46,7 +53,7 @@ class Evaluator:
         # Tuning teaches the answers that it is given, which the held-out ones need not reward.
         self.keeps_last = run.is_chat and bool(run.settings.source)
         self.opening: dict[str, Any] | None = None
-        self._final_tokens = min(max(0.08 * plan.work, 1.5) / a_token, self._data.tokens)
+        self._final_tokens = min(final, self._data.tokens)
         self._sample_tokens = sum(len(row) - 1 for row in self._sample)
         self._writing_seconds = 0.0
         self.metrics: list[Metric] = []
@@ -78,7 +85,9 @@ class Evaluator:
             return float(self.opening["seconds"])
         forward_seconds = tally.seconds / tally.tokens / 2.8  # there is no backward pass
         # The first steps are slow, and would make the closing look longer than it will be.
-        estimate = self._closing_tokens * forward_seconds + 2 * self._writing_seconds
+        estimate = (
+            self._closing_tokens * forward_seconds * self._slowness + 2 * self._writing_seconds
+        )
         return min(estimate, 0.15 * (self._run.settings.time or 0))
 
     @property
@@ -161,9 +170,9 @@ class Evaluator:
         )
         if self.best_metric is self.metrics[-1]:
             for name, weight in weights.items():  # one at a time: a large model is not held thrice
-                self.best[name] = weight.copy()
-        if "embed.weight" in weights and weights["embed.weight"].size <= _LARGEST_SNAPSHOT:
-            self.snapshots[str(tally.steps)] = weights["embed.weight"].astype(np.float16)
+                self.best[name] = np.array(widened(weight))
+        if "embed.weight" in weights and self.best["embed.weight"].size <= _LARGEST_SNAPSHOT:
+            self.snapshots[str(tally.steps)] = widened(weights["embed.weight"]).astype(np.float16)
             if len(steps := list(self.snapshots)) > _SNAPSHOTS:  # most happens early
                 del self.snapshots[
                     min(steps[2:-1], key=lambda s: int(s) / int(steps[steps.index(s) - 1]))
@@ -171,7 +180,7 @@ class Evaluator:
 
     def restore_best(self) -> None:
         for name, weight in self._run.trained.items():
-            weight[...] = self.best[name]
+            weight[...] = self._run.hardware.device.put(self.best[name])
 
     def final_loss(self) -> float:
         """Of the best weights, which become the model's. On all held-out text if time allows."""
@@ -195,6 +204,8 @@ def _moments(run: Prepared, affordable: float) -> list[float]:
     """When to check, as progress through the run. One falls on the end of each round."""
     plan = run.plan
     count = min(max(affordable, 1), max(plan.work / 120, min(2 + 2 * plan.work, 10)), 100)
+    if run.hardware.gpus:
+        count = min(max(run.hardware.seconds_for(plan) / 10, 4), count)
     rounds = round(1 / plan.rounds[0].stop)
     count = rounds * max(int(count) // rounds, 1)
     moments = [number / count for number in range(1, count + 1)]

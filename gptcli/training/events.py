@@ -21,6 +21,8 @@ class Planned:
     lora: int | None  # the rank; 0 tunes every weight; None for a new model
     trained_parameters: int
     precision: str
+    device: str
+    ranks: int
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,23 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from gptcli.engine.cpu.threads import Team
 from gptcli.engine.policy import ENDLESS, job
+from gptcli.engine.ranks import Ranks
 from gptcli.errors import NotNumbers
 from gptcli.model.transformer import Transformer
+from gptcli.running.prediction_batches import Row
 from gptcli.training.batch_gradients import batch_gradients
-from gptcli.training.material import Data
 from gptcli.training.optimizer import Optimizer
 from gptcli.training.plan import Plan
+
+
+class Source(Protocol):
+    def draw(self, first: int, count: int, length: int, seed: int) -> Sequence[Row]: ...
 
 
 @dataclass
@@ -26,13 +32,15 @@ class Tally:
 def training_loop(
     model: Transformer,
     optimizer: Optimizer,
-    data: Data,
+    data: Source,
     plan: Plan,
     tally: Tally,
     progress: Callable[[], float],
     workers: Team,
+    ranks: Ranks,
 ) -> Iterator[float]:
     """Yields each step's loss. `progress` says how far the run has come, from 0 to 1."""
+    gradients_of = batch_gradients(model, optimizer.weights, plan, workers, ranks)
     while (done := progress()) < 1:
         started, current = time.perf_counter(), plan.round_at(done)
         count, length = plan.batch_shape(tally.steps, done)
@@ -40,9 +48,7 @@ def training_loop(
         batch = data.draw(drawn, count, length, plan.seed)
 
         with job(model.config, ENDLESS):
-            loss, gradients = batch_gradients(
-                model, optimizer.weights, batch, plan, current.dropout, tally.steps, workers
-            )
+            loss, gradients = gradients_of(batch, current.dropout, tally.steps)
             if not math.isfinite(loss):
                 raise NotNumbers
             rate_factor = plan.learning_rate_factor(tally.steps, done)

@@ -1,15 +1,18 @@
 """From gradients to new weights: Muon for the blocks' matrices, Adam for the rest."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
+from typing import Any
 
 import numpy as np
 
 from gptcli.arrays import Array
 from gptcli.engine.cpu.fusion import fused
 from gptcli.engine.cpu.threads import Team
-from gptcli.engine.ops import matmul
+from gptcli.engine.devices import CPU, Device
+from gptcli.engine.ops import beside, matmul, sqrt
 from gptcli.model.config import Config
 
 _MOMENTUM = 0.92
@@ -51,36 +54,50 @@ class Optimizer:
         workers: Team,
         *,
         muon: bool,
+        device: Device = CPU,
     ) -> None:
-        self._config, self.weights, self._rates = config, weights, rates
+        self._config, self.weights, self._rates, self._device = config, weights, rates, device
         self._by_muon = {name for name, w in weights.items() if muon and _in_block(name, w)}
         self._workers, self._groups = workers, self._divided(workers.size)
-        self.state = {f"mean/{name}": np.zeros_like(w) for name, w in weights.items()}
+        self._repeated_update = device.repeated(self._update)
+        self.state = {f"mean/{name}": device.zeros(w.shape) for name, w in weights.items()}
         self.state |= {
-            f"square/{n}": np.zeros_like(w) for n, w in weights.items() if n not in self._by_muon
+            f"square/{n}": device.zeros(w.shape)
+            for n, w in weights.items()
+            if n not in self._by_muon
         }
 
     def step(
         self, shares: Sequence[Mapping[str, Array]], number: int, rate_factor: float, decay: float
     ) -> None:
         """Step `number`, from 1. The gradient is the sum of `shares`."""
+        # Weight decay works against learning the text by heart.
+        sizes = [
+            (rate_factor * self._rate(name, number), 1 - rate_factor * self._shrinkage(name, decay))
+            for name in self.weights
+        ]
+        gradients = (share[name] for share in shares for name in self.weights)
+        self._repeated_update(self._device.put(sizes), *gradients)
+
+    def _update(self, sizes: Any, *gradients: Array) -> None:
+        """`sizes` has, for each weight, its learning rate and the share of it that is kept."""
+        places = {name: place for place, name in enumerate(self.weights)}
 
         def update(names: list[str]) -> None:
-            parts = {name: [share[name] for share in shares] for name in names}
+            parts = {name: gradients[places[name] :: len(places)] for name in names}
             directions = self._muon({n: x for n, x in parts.items() if n in self._by_muon})
             for name in names:
-                weight, rate = self.weights[name], rate_factor * self._rate(name)
-                # Weight decay works against learning the text by heart.
-                keep = 1 - rate_factor * self._shrinkage(name, decay) if weight.ndim == 2 else 1.0
+                weight, (rate, keep) = self.weights[name], sizes[places[name]]
                 if (direction := directions.get(name)) is None:
-                    self._adam(name, parts[name], rate, keep, number)
+                    averages = self.state[f"mean/{name}"], self.state[f"square/{name}"]
+                    _adam_step(weight, *averages, rate, keep, *parts[name], betas=self._rates.betas)
                     continue
                 tallness = max(direction.shape[1] / direction.shape[2], 1) ** 0.5
                 _move(weight, direction.reshape(weight.shape), rate * tallness, keep)
 
         self._workers.one_each(update, self._groups)
 
-    def _muon(self, parts: Mapping[str, list[Array]]) -> dict[str, Array]:
+    def _muon(self, parts: Mapping[str, Sequence[Array]]) -> dict[str, Array]:
         """Momentum, evened out so that rare directions count as much as common ones."""
         config, stacks = self._config, {}
         for name, gradients in parts.items():
@@ -88,29 +105,31 @@ class Optimizer:
             is_three = name.endswith("qkv.weight") and config.heads == config.kv_heads  # q, k, v
             count = 3 if is_three else 2 if name.endswith("up.weight") and config.gated else 1
             stacks[name] = ahead.reshape(count, -1, ahead.shape[1])
-        return dict(zip(stacks, orthogonalized(list(stacks.values())), strict=True))
+        return dict(zip(stacks, orthogonalized([*stacks.values()], self._device), strict=True))
 
-    def _adam(self, name: str, parts: list[Array], rate: float, keep: float, number: int) -> None:
-        first, second = betas = self._rates.betas
-        rate *= (1 - second**number) ** 0.5 / (1 - first**number)  # both averages start from zero
-        mean, square = self.state[f"mean/{name}"], self.state[f"square/{name}"]
-        _adam_step(self.weights[name], mean, square, rate, keep, *parts, betas=betas)
-
-    def _rate(self, name: str) -> float:
-        if self.weights[name].ndim == 1:
-            return self._rates.vectors
-        if name.startswith("blocks."):
+    def _rate(self, name: str, number: int) -> float:
+        if name in self._by_muon:
             return self._rates.blocks
-        return self._rates.output if name == "unembed.weight" else self._rates.embedding
+        first, second = self._rates.betas  # both of Adam's averages start from zero
+        correction: float = (1 - second**number) ** 0.5 / (1 - first**number)
+        if self.weights[name].ndim == 1:
+            return correction * self._rates.vectors
+        if name.startswith("blocks."):
+            return correction * self._rates.blocks
+        is_output = name == "unembed.weight"
+        return correction * (self._rates.output if is_output else self._rates.embedding)
 
     def _shrinkage(self, name: str, decay: float) -> float:
         """The output layer learns slowly, so it also forgets slowly."""
+        if self.weights[name].ndim == 1:
+            return 0.0
         return min(self._rates.blocks * decay, 1) * (0.4 if name == "unembed.weight" else 1)
 
     def _divided(self, parts: int) -> list[list[str]]:
         """The weights in groups that take about equally long."""
         work = {
-            n: w.size * (8 if n in self._by_muon else 1) + 5000 for n, w in self.weights.items()
+            n: math.prod(w.shape) * (8 if n in self._by_muon else 1) + 5000
+            for n, w in self.weights.items()
         }
         if not self._by_muon and sum(work.values()) < 800_000:
             parts = 1  # threads would spend longer passing Python's lock than working
@@ -136,7 +155,7 @@ def _adam_step(
     gradient = sum(parts[1:], parts[0])
     mean += (1 - betas[0]) * (gradient - mean)
     square += (1 - betas[1]) * (gradient * gradient - square)
-    _move(weight, mean / (np.sqrt(square) + 1e-10), rate, keep)
+    _move(weight, mean / (sqrt(square) + 1e-10), rate, keep)
 
 
 @fused
@@ -154,7 +173,7 @@ def _move(weight: Array, direction: Array, rate: float, keep: float) -> None:
     weight -= rate * direction
 
 
-def orthogonalized(stacks: Sequence[Array]) -> list[Array]:
+def orthogonalized(stacks: Sequence[Array], device: Device = CPU) -> list[Array]:
     """Each stack of matrices, with their singular values all near 1 (Newton-Schulz iteration).
 
     Each round multiplies X by a polynomial of X·Xᵀ. That small square is all that must be
@@ -164,26 +183,28 @@ def orthogonalized(stacks: Sequence[Array]) -> list[Array]:
     factors: list[Array] = []
     for _, alike in groupby(grams, lambda gram: gram.shape[-1]):
         squares = list(alike)
-        step = max(_AT_ONCE // squares[0][0].size // 2, 1)  # small ones go through together
+        # Small ones go through together. So do all, where an operation is slow to start.
+        step = max(_AT_ONCE // squares[0].shape[-1] ** 2 // 2, 1 if device is CPU else 64)
         for together in (squares[at : at + step] for at in range(0, len(squares), step)):
             ends = list(accumulate(map(len, together)))
-            factor = _evening_factor(np.concatenate(together))
+            factor = _evening_factor(device.library.concatenate(together))
             factors += [factor[start:stop] for start, stop in pairwise([0, *ends])]
     pairs = zip(stacks, factors, strict=True)
     return [matmul(x, factor.mT) if _is_tall(x) else matmul(factor, x) for x, factor in pairs]
 
 
 def _evening_factor(gram: Array) -> Array:
-    flat = gram.reshape(len(gram), 1, -1)
-    bound = np.sqrt(matmul(flat, flat.mT)) + 1e-20
+    flat, is_numpy = gram.reshape(len(gram), 1, -1), isinstance(gram, np.ndarray)
+    squares = matmul(flat, flat.mT) if is_numpy else (flat * flat).sum(-1)[..., None]
+    bound = sqrt(squares) + 1e-20
     gram /= bound
-    identity, factor = np.eye(gram.shape[-1], dtype=gram.dtype), None
+    identity, factor = beside(gram, np.eye(gram.shape[-1], dtype=np.float32)), None
     for number, (a, b, c) in enumerate(_POLYNOMIALS, 1):
         step = _combined(identity, gram, matmul(gram, gram), a, b, c)
         factor = step if factor is None else matmul(step, factor)
         if number < len(_POLYNOMIALS):
             gram = matmul(matmul(step, gram), step)
-    scaled: Array = factor / np.sqrt(bound)
+    scaled: Array = factor / sqrt(bound)
     return scaled
 
 

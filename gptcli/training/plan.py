@@ -2,21 +2,24 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gptcli.arrays import Array
 from gptcli.cores import thread_count
+from gptcli.engine.cpu.threads import Team
+from gptcli.engine.devices import Device
 from gptcli.engine.policy import LARGE
 from gptcli.errors import UsageError, note
-from gptcli.limits import require_memory
 from gptcli.model.config import Config, head_width
 from gptcli.model.lora import lora_shapes
 from gptcli.model.parameters import count_parameters
-from gptcli.running.gradients import MICRO_BATCH, training_bytes
+from gptcli.running.gradients import training_bytes
 from gptcli.training import sizing
 from gptcli.training.conversation_set import ConversationSet
 from gptcli.training.material import AnyCorpus, Data
-from gptcli.training.optimizer import Rates
+from gptcli.training.optimizer import Optimizer, Rates
 from gptcli.training.presets import Recipe
 from gptcli.training.settings import OptimizerName, TrainingSettings
 
@@ -57,6 +60,8 @@ class Plan:
     rounds: tuple[Round, ...]
     seed: int
     rank: int  # of LoRA's updates; 0 trains every weight
+    is_regular: bool  # all the rows of a batch are equally long, so a GPU can replay a step
+    is_compiled: bool = False
 
     def round_at(self, progress: float) -> Round:
         return self.rounds[bisect_right(self.rounds, progress, key=lambda each: each.start) - 1]
@@ -76,6 +81,12 @@ class Plan:
         """The learning-rate schedule: warm up, stay flat, then decay to zero."""
         left = 1 - self.round_at(progress).share(progress)
         return min((step + 1) / (self.warm_up + 1), left / self.cooldown, 1.0)
+
+    def optimizer_for(
+        self, weights: Mapping[str, Array], workers: Team, device: Device
+    ) -> Optimizer:
+        muon = self.optimizer == "muon"
+        return Optimizer(self.config, weights, self.rates, workers, muon=muon, device=device)
 
     @property
     def work(self) -> float:
@@ -155,6 +166,8 @@ def choose_context(
         usual = min(-(-data.longest // 8) * 8, 256)
     else:
         usual = 128 if source or 8 <= work < 70 else 64 if work < 8 else 256
+        if work > 100_000:
+            usual = 512 if work < 1_000_000 else 1024
         usual = min(usual, 2 ** int(math.log2(max(data.tokens / 8, 1))))
     return min(usual, source.context) if source else usual
 
@@ -178,21 +191,24 @@ def make_plan(
     config: Config,
     data: Data,
     work: float,
-    stored_bytes: int = 4,
+    gpus: int,
 ) -> Plan:
     """Batch, steps, rates and regularisation. A value that the user gave is kept."""
     assert settings.context and settings.seed is not None
     length = settings.context
     row = min(data.tokens / data.lines, length) if data.lines else length
     grows = settings.preset == "default" and config.positions == "rope" and not data.lines
+    grows = grows and (length <= 256 or not gpus)
     usual_row, rank = min(int(row), 96) if grows else int(row), settings.lora or 0
     tokens = work / sizing.work_a_token(config, usual_row, frozen=bool(rank))
 
     # More work goes both into more steps and into larger ones.
-    usual_step = max(min(1.4 * tokens**0.5, data.distinct_tokens / 32, 16384), 512)
-    if count_parameters(config) > LARGE:
-        usual_step = 512
-    batch = settings.batch or 2 * max(round(usual_step / row / 2), 1)
+    usual_step = min(5 * tokens**0.5, 2**19) if gpus else min(1.4 * tokens**0.5, 16384)
+    if settings.source and count_parameters(config) > LARGE:
+        usual_step = 4096 * gpus
+    usual_step = max(min(usual_step, data.distinct_tokens / 32), 512)
+    unit = 2 * max(gpus, 1) * (4 if gpus and usual_step > 16 * gpus * row else 1)  # shares evenly
+    batch = settings.batch or unit * max(round(usual_step / row / unit), 1)
     if batch * row > _LARGEST_STEP:
         raise UsageError(f"--batch times --context must be at most {_LARGEST_STEP:,} tokens.")
     affordable = max(round(tokens / (batch * row)), 20)
@@ -205,7 +221,7 @@ def make_plan(
     optimizer = settings.optimizer or "muon"
     rates = _rates(settings, recipe, optimizer, steps // rounds)
     usual_rate = recipe.rates[optimizer].blocks
-    plan = Plan(
+    return Plan(
         config,
         length,
         batch,
@@ -219,30 +235,7 @@ def make_plan(
         _rounds(settings, rounds, passes / rounds, steps // rounds, usual_rate),
         settings.seed,
         rank,
-    )
-    longest = min(data.longest, length) if isinstance(data, ConversationSet) else length
-    check_memory(config, longest, plan, stored_bytes)
-    return plan
-
-
-def check_memory(
-    config: Config, length: int, plan: Plan | None = None, stored_bytes: int = 4
-) -> None:
-    """Weights, the best weights, the optimizer's two averages, and each thread's gradients."""
-    parameters, size = count_parameters(config), training_bytes(config, length)
-    trained, workers = plan.trained_parameters if plan else parameters, 1
-    if plan:
-        workers = 1 if plan.shares_products else plan.workers
-        rows = min(-(-plan.batch // workers), max(MICRO_BATCH // plan.row, 1))
-        usual = training_bytes(config, plan.row, rows)
-        size = (
-            max(size, usual) + (workers - 1) * usual + stored_bytes * parameters * bool(plan.rank)
-        )
-    advice = "Choose a smaller model or context."
-    require_memory(
-        size + 4 * trained * (4 + 2 * workers),
-        f"Training {parameters:,} parameters on rows of {length:,} tokens",
-        advice if stored_bytes == 4 or (plan and plan.rank) else f"{advice} Or use --lora 16.",
+        not data.lines,
     )
 
 

@@ -1,7 +1,6 @@
 """Everything before the first step: read the corpus, learn a tokenizer, make a plan and a model."""
 
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -11,14 +10,18 @@ from typing import IO
 from gptcli.arrays import Array
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.loading import Checkpoint, load_model
-from gptcli.engine.policy import usable_precision
+from gptcli.engine.ranks import Ranks
 from gptcli.errors import GptError, UsageError
 from gptcli.model.transformer import Transformer
+from gptcli.running.agreement import require_agreement
 from gptcli.running.independence import require_tokens_apart
-from gptcli.training import material, sizing, tuning
+from gptcli.training import material, tuning
 from gptcli.training import plan as planning
+from gptcli.training.budget import Budget
 from gptcli.training.conversation_set import ConversationSet
+from gptcli.training.hardware import Hardware
 from gptcli.training.material import AnyCorpus, Data
+from gptcli.training.memory import check_memory
 from gptcli.training.presets import PRESETS, Recipe, first_weights
 from gptcli.training.record import State
 from gptcli.training.settings import TrainingSettings
@@ -38,6 +41,8 @@ class Prepared:
     corpus: AnyCorpus
     work: float
     base: list[str] | None  # with LoRA; see `tuning.base_of`
+    hardware: Hardware
+    started: float
 
     @property
     def is_chat(self) -> bool:
@@ -46,7 +51,12 @@ class Prepared:
 
 @contextmanager
 def prepared(
-    settings: TrainingSettings, folder: Folder, state: State, started: float
+    settings: TrainingSettings,
+    folder: Folder,
+    state: State,
+    started: float,
+    ranks: Ranks,
+    compiled: bool | None,
 ) -> Iterator[Prepared]:
     """A state with a fingerprint is being resumed."""
     with ExitStack() as stack:
@@ -71,50 +81,71 @@ def prepared(
                 "The corpus has changed since this run began. Put it back, or start a new run."
             )
 
-        precision = usable_precision(settings.precision)
-        work = state.work or sizing.usual_work(corpus.size, corpus.has_short_documents)
-        if settings.time and not state.work:
-            left = max(settings.time - (time.monotonic() - started), 0.1)
-            work = left * sizing.machine_speed(precision)
+        device, precision = ranks.device, ranks.device.precision(settings.precision)
+        hardware = Hardware(device, precision, ranks.count)
+        budget = Budget(hardware, settings, corpus, state.work, started, compiled)
         if source is None:
-            settings = planning.choose_shape(settings, corpus, work)
+            settings = planning.choose_shape(settings, corpus, budget.work)
             shape = planning.filled(settings, context=1)  # refused now, not after the tokenizing
-            planning.check_memory(
-                planning.architecture(shape, recipe, 1), min(shape.context or 1, corpus.size)
-            )
+            length = min(shape.context or 1, corpus.size)
+            check_memory(planning.architecture(shape, recipe, 1), length, device)
         tokenizer = source.tokenizer if source else material.new_tokenizer(settings, corpus)
         training, validation, end_ids = material.datasets(
             settings, corpus, tokenizer, source, scratch, is_new=not state.fingerprint
         )
 
         context = planning.choose_context(
-            settings, training, work, source.config if source else None
+            settings, training, budget.work, source.config if source else None
         )
         settings = replace(settings, context=context)
         if source is None:
-            config = planning.architecture(settings, recipe, tokenizer.vocab_size)
+            config, stored = planning.architecture(settings, recipe, tokenizer.vocab_size), 4
             require_tokens_apart(config)
-            plan = planning.make_plan(settings, recipe, config, training, work)
-            transformer = Transformer(config, first_weights(config, recipe.spread, plan.seed))
         else:
+            config, stored = source.config, source.transformer.weights["embed.weight"].itemsize
             if settings.source and isinstance(training, ConversationSet):
-                settings = tuning.with_length(settings, source.config, training)
-            stored = source.transformer.weights["embed.weight"].dtype
-            plan = planning.make_plan(
-                settings, recipe, source.config, training, work, stored.itemsize
+                settings = tuning.with_length(settings, config, training, hardware.gpus)
+        require_agreement(config, device)
+        plan = budget.plan(settings, recipe, config, training)
+        longest = (
+            min(training.longest, context) if isinstance(training, ConversationSet) else context
+        )
+        check_memory(config, longest, device, plan, stored)
+
+        if source is None:
+            weights = first_weights(config, recipe.spread, plan.seed)
+            transformer = Transformer(
+                config, {n: device.put(w) for n, w in weights.items()}, device=device
             )
-            transformer = tuning.student(source.transformer, settings.lora or 0, plan.seed)
-            is_doubtful = precision != "float32" and stored.name != "bfloat16"
+            del weights
+        else:
+            original = replace(source.transformer, precision=precision)
+            transformer = tuning.student(original, plan.rank, plan.seed, device)
+            is_doubtful = original.weights["embed.weight"].dtype.name != precision != "float32"
             if is_doubtful and not (settings.precision or state.fingerprint):
                 sample = validation.spread(_TRIAL_TOKENS, context)
                 if not tuning.survives_rounding(transformer, sample):
                     settings = replace(settings, precision=(precision := "float32"))
+            del original
         del source  # Windows cannot replace a file that is still mapped
-        transformer = replace(transformer, precision=precision)
+        device = device.for_training(precision, compiled=plan.is_compiled)
+        transformer = replace(transformer, precision=precision, device=device)
         model = Checkpoint(str(folder.path), folder, tokenizer, transformer, end_ids)
         trained = {n: w for n, w in transformer.weights.items() if not base or ".lora_" in n}
         settings = _resolved(settings, plan)
-        yield Prepared(settings, plan, model, trained, training, validation, corpus, work, base)
+        yield Prepared(
+            settings,
+            plan,
+            model,
+            trained,
+            training,
+            validation,
+            corpus,
+            budget.work,
+            base,
+            hardware,
+            started,
+        )
 
 
 def _source(settings: TrainingSettings, folder: Folder, state: State) -> Checkpoint | None:

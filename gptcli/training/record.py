@@ -15,6 +15,7 @@ from gptcli.checkpoint.loading import Checkpoint
 from gptcli.checkpoint.saving import write_model
 from gptcli.checkpoint.tensors import write_tensors
 from gptcli.checkpoint.vocabulary import write_tokenizer
+from gptcli.engine.ops import widened
 from gptcli.errors import GptError
 from gptcli.training.settings import TrainingSettings
 from gptcli.training.workspace import REQUEST
@@ -132,6 +133,7 @@ def save(
 ) -> None:
     """Replace the folder's whole set of files. `weights` are the ones that people will use."""
     folder, ends = model.folder, sorted(model.end_ids)
+    weights = {name: widened(w) for name, w in weights.items()}
     transformer = replace(model.transformer, weights={**model.transformer.weights, **weights})
     had_adapter = folder.is_ours and _has_adapter(folder)
     try:
@@ -142,7 +144,7 @@ def save(
                 write_adapter(path / ADAPTER, transformer, state.base[0])
                 write_tokenizer(path / ADAPTER, model.tokenizer, model.config.context)
             write_tensors(path / HISTORY, history)
-            write_tensors(path / RESUME, resume)
+            write_tensors(path / RESUME, {name: widened(x) for name, x in resume.items()})
             (path / SETTINGS).write_text(_yaml(settings, state), encoding="utf-8")
             (path / METRICS).write_text("".join(json.dumps(asdict(m)) + "\n" for m in metrics))
             (path / STATE).write_text(json.dumps(asdict(state), indent=2) + "\n")

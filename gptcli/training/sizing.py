@@ -4,18 +4,11 @@ Work is counted in seconds of one reference core, which multiplies matrices at 9
 """
 
 import math
-import time
 
-import numpy as np
-
-from gptcli.cores import free_cores
-from gptcli.engine.cpu.threads import team
-from gptcli.engine.policy import Precision
 from gptcli.model.config import Config
 from gptcli.model.parameters import flops_a_token
 
-_REFERENCE = 90e9
-_BFLOAT16_GAIN = 1.3  # over a whole step
+REFERENCE_FLOPS = 90e9
 MOST_WORKERS = 8  # more threads than this mostly wait for Python's lock
 
 # (the least work that it pays at, layers, width, heads)
@@ -31,6 +24,13 @@ _LADDER = (
     (7000, 6, 256, 8),
     (20_000, 8, 320, 8),
     (60_000, 8, 384, 8),
+    (200_000, 8, 512, 8),
+    (1_000_000, 10, 640, 10),
+    (3_000_000, 12, 768, 12),  # GPT-2's shape
+    (20_000_000, 16, 1024, 16),
+    (100_000_000, 20, 1280, 10),
+    (400_000_000, 24, 1536, 12),
+    (2_000_000_000, 28, 2048, 16),
 )
 
 
@@ -43,21 +43,6 @@ def usual_work(corpus_bytes: int, lines: bool) -> float:
     return min(max(95 * min(megabytes, math.sqrt(megabytes)), 20.0 if lines else 2.0), 320.0)
 
 
-def machine_speed(precision: Precision) -> float:
-    """How many reference cores this machine is worth, from a few milliseconds of multiplying."""
-    x, weight = np.ones((512, 128), np.float32), np.ones((128, 256), np.float32)
-
-    def speed(_: int) -> float:
-        started = time.perf_counter()
-        x @ weight
-        return 2 * x.size * weight.shape[1] / (time.perf_counter() - started)
-
-    with team(MOST_WORKERS) as workers:
-        a_core = max(workers.map(speed, range(12))) / _REFERENCE
-        cores = math.pow(min(workers.size, free_cores()), 0.9)
-    return a_core * cores * (_BFLOAT16_GAIN if precision == "bfloat16" else 1)
-
-
 def shape_for(work: float, corpus_bytes: int) -> tuple[int, int, int]:
     """Layers, width and heads. A small text cannot fill a large model, however long it trains."""
     useful = min(work, max(corpus_bytes / 400, 8))
@@ -66,7 +51,8 @@ def shape_for(work: float, corpus_bytes: int) -> tuple[int, int, int]:
 
 def vocabulary_for(width: int, layers: int, corpus_bytes: int, lines: int) -> int:
     """Each token needs examples to learn from, and the output layer should not dwarf the blocks."""
-    size = min(17 * math.pow(corpus_bytes, 0.36), 640 + 6.5 * width * layers, 8192)
+    most = 8192 if width < 512 else min(32 * width, 49_152)
+    size = min(17 * math.pow(corpus_bytes, 0.36), 640 + 6.5 * width * layers, most)
     if lines:  # single words, such as names, are best learned letter by letter
         size = min(size, 64 * (corpus_bytes / lines - 8))
     return max(round(size / 64) * 64, 257)
@@ -84,4 +70,4 @@ def work_a_token(config: Config, length: int, *, frozen: bool = False) -> float:
         (3.3 - frozen) * matrices
         + seen * (5 * a_pair + 400 * config.layers * config.heads)
         + element_wise
-    ) / _REFERENCE
+    ) / REFERENCE_FLOPS

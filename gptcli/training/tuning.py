@@ -9,6 +9,7 @@ import numpy as np
 
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.cpu.threads import Team
+from gptcli.engine.devices import Device
 from gptcli.engine.policy import LARGE
 from gptcli.model.config import Config
 from gptcli.model.lora import first_adapter
@@ -16,7 +17,7 @@ from gptcli.model.parameters import count_parameters
 from gptcli.model.transformer import Transformer
 from gptcli.running.prediction_batches import Row
 from gptcli.running.scoring import losses
-from gptcli.running.weights import resident, trainable
+from gptcli.running.weights import on_device, resident, trainable
 from gptcli.training import sizing
 from gptcli.training.conversation_set import ConversationSet
 from gptcli.training.optimizer import Rates
@@ -26,6 +27,7 @@ from gptcli.training.settings import TrainingSettings
 
 _RANK = 16
 _MOST_WORK = 1200  # with no --time: two or three minutes on two fast cores
+_MOST_ON_A_GPU = 2000  # steps
 _PASSES, _FEWEST_STEPS = 5, 100  # for conversations
 _STEP_TOKENS = 2048
 _MOST_ROUNDING_ERROR = 0.12  # in a token's loss
@@ -75,25 +77,28 @@ def _scaled(recipe: Recipe, factor: float) -> Recipe:
 
 
 def with_length(
-    settings: TrainingSettings, config: Config, data: ConversationSet
+    settings: TrainingSettings, config: Config, data: ConversationSet, gpus: int
 ) -> TrainingSettings:
     """Enough passes for a fact to stick. Many more only teach the answers' wording by heart."""
     row = data.tokens / data.lines
-    settings = filled(settings, batch=min(max(2 * round(_STEP_TOKENS / row / 2), 2), 8))
+    usual = min(max(2 * round(_STEP_TOKENS / row / 2), 2), 8)
+    settings = filled(settings, batch=usual * max(min(4 * gpus, data.lines // 500), 1))
     batch = settings.batch or 1
     enough = max(math.ceil(_PASSES * data.lines / batch), _FEWEST_STEPS)
     if settings.time:
         return filled(settings, steps=2 * enough)
     a_step = batch * row * sizing.work_a_token(config, int(row), frozen=bool(settings.lora))
-    return filled(settings, steps=min(enough, max(round(_MOST_WORK / a_step), _FEWEST_STEPS)))
+    most = _MOST_ON_A_GPU if gpus else max(round(_MOST_WORK / a_step), _FEWEST_STEPS)
+    return filled(settings, steps=min(enough, most))
 
 
-def student(source: Transformer, rank: int, seed: int) -> Transformer:
+def student(source: Transformer, rank: int, seed: int, device: Device) -> Transformer:
     """With LoRA, the source's weights stay as they are stored."""
     if not rank:
-        return trainable(source)
-    weights = {**resident(source).weights, **first_adapter(source.config, rank, seed)}
-    return replace(source, weights=weights)
+        return trainable(replace(source, device=device))
+    frozen = on_device(source, device)
+    adapter = {name: device.put(w) for name, w in first_adapter(source.config, rank, seed).items()}
+    return replace(frozen, weights={**resident(frozen).weights, **adapter})
 
 
 def survives_rounding(model: Transformer, rows: Sequence[Row]) -> bool:

@@ -1,14 +1,13 @@
-"""model/ runs unchanged on PyTorch's tensors once its ops are answered. Autograd is the referee."""
+"""The gradient of every activation, with PyTorch's autograd as the referee."""
 
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from helpers import DECODERS, SHAPES, random_model
 from numpy.testing import assert_allclose
 
+import gptcli.engine.torch.ops  # noqa: F401 (it answers the ops for tensors)
 from gptcli.analysis.activations import tracking
-from gptcli.engine import ops
 from gptcli.engine.autograd import gradients, value_of
 from gptcli.model.taps import activation_names
 from gptcli.model.transformer import Transformer, forward, unembed
@@ -16,43 +15,8 @@ from gptcli.model.transformer import Transformer, forward, unembed
 IDS = np.random.default_rng(0).integers(0, 300, (2, 70))
 
 
-def attend(q, k, v, mask, scale, tap):
-    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
-    scores = tap("attn.attn_scores", q @ k.mT * scale + torch.tensor(mask.copy()))
-    return tap("attn.pattern", scores.softmax(-1)) @ v
-
-
-def rotate(x, rotations):
-    pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)).contiguous())
-    return torch.view_as_real(pairs * torch.tensor(rotations)).flatten(-2)
-
-
-def activate(x, value, *, function):
-    y = {
-        "relu": F.relu,
-        "relu2": lambda x: F.relu(x).square(),
-        "silu": F.silu,
-        "gelu": F.gelu,
-        "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
-    }[function.__name__](x)
-    return y if value is None else y * value
-
-
-ANSWERS = {
-    "lookup": lambda table, ids: F.embedding(torch.tensor(ids), table),
-    "linear": F.linear,
-    "split": torch.split,
-    "rms_norm": lambda x, gain, eps: F.rms_norm(x, x.shape[-1:], gain, eps),
-    "layer_norm": lambda x, gain, bias, eps: F.layer_norm(x, x.shape[-1:], gain, bias, eps),
-    "rotate": rotate,
-    "attend": attend,
-    "activate": activate,
-}
-
-
 @pytest.mark.parametrize("shape", DECODERS)
-def test_every_activation_has_autograds_gradient(shape, monkeypatch):
-    monkeypatch.setitem(ops.ENGINES, torch.Tensor, ANSWERS)
+def test_every_activation_has_autograds_gradient(shape):
     model, kept = random_model(SHAPES[shape]), {}
     names = list(activation_names(model.config))
 
