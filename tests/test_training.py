@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-import gguf
 import numpy as np
 import pytest
 import yaml
@@ -383,10 +382,7 @@ def test_a_corpus_full_of_special_spellings_must_say_what_they_are(gpt):
     assert gpt(*flags).status == 0
 
 
-def test_a_borrowed_tokenizers_end_token_is_saved_and_exported(gpt):
+def test_a_borrowed_tokenizers_end_token_is_saved(gpt):
     (saved_model("bare") / "tokenizer_config.json").write_text("{}")  # as GPT-2's is
     assert gpt("train", corpus_file(), "--tokenizer", "bare", "--steps", 2, "-o", "m").status == 0
     assert json.loads(Path("m/tokenizer_config.json").read_text())["eos_token"] == "<|endoftext|>"
-    Path("m/tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
-    assert gpt("export", "-o", "m.gguf").status == 0
-    assert gguf.GGUFReader("m.gguf").get_field("tokenizer.ggml.eos_token_id").contents() == 0

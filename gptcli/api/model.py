@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gptcli.analysis.positions import PositionCode
     from gptcli.analysis.session import Session
     from gptcli.analysis.summary import Summary
+    from gptcli.checkpoint.export import Export
 
 
 @checked
@@ -84,15 +85,15 @@ class GPT(Writing, Vectors, Inside):
         return Session(self._ready(2), seed)
 
     @checked
-    def export(self, output: str | os.PathLike[str]) -> None:
-        """As GGUF, for llama.cpp and Ollama."""
-        from gptcli.checkpoint.gguf import export_gguf
-        from gptcli.files import replacing
+    def export(
+        self, output: str | os.PathLike[str], *, quantize: Literal["f16", "q8_0"] | None = None
+    ) -> "Export":
+        """As GGUF, for llama.cpp, with a Modelfile beside it for Ollama."""
+        from gptcli.checkpoint.export import export
 
         if Path(output).suffix.lower() != ".gguf":
             raise UsageError("The name after -o must end in .gguf.")
         stored = load_model(str(self._checkpoint.folder.path.absolute()), thorough=True)
         if self._checkpoint.transformer.edits or stored.config.rope != self.config.rope:
             raise UsageError("A model is exported as it is stored, so open it without edits.")
-        with replacing(Path(output)) as scratch:
-            export_gguf(stored, Path(self.name).name, scratch)
+        return export(replace(stored, name=self.name), Path(output), quantize)

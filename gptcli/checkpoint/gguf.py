@@ -1,43 +1,70 @@
-"""Writing a Llama-shaped model as GGUF, for llama.cpp and Ollama.
+"""Writing a model as GGUF, for llama.cpp and Ollama.
 
 llama.cpp's own converter refuses vocabularies that it has not seen before, as ours always are.
 """
 
+import math
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as Type
 
 from gptcli.arrays import Array
-from gptcli.checkpoint.configs import write_config
-from gptcli.checkpoint.families import LLAMA
+from gptcli.checkpoint.gguf_architectures import Architecture, architecture_of
+from gptcli.checkpoint.gguf_vocabulary import add_vocabulary
 from gptcli.checkpoint.loading import Checkpoint
-from gptcli.checkpoint.weights import their_tensors
+from gptcli.checkpoint.weights import StoredWeights, their_shapes, their_tensors
 from gptcli.errors import GptError
-from gptcli.model.config import Rope
-from gptcli.text.word_rules import word_rule
+from gptcli.model.config import Config
+from gptcli.model.parameters import Shape
+
+Quantization = Literal["f16", "q8_0"]
+
+_FILE_TYPES = {
+    Type.F32: gguf.LlamaFileType.ALL_F32,
+    Type.F16: gguf.LlamaFileType.MOSTLY_F16,
+    Type.BF16: gguf.LlamaFileType.MOSTLY_BF16,
+    Type.Q8_0: gguf.LlamaFileType.MOSTLY_Q8_0,
+}
+_AT_ONCE = 2**20  # numbers
 
 
-def export_gguf(model: Checkpoint, name: str, path: Path) -> None:
-    """Weights keep their stored precision."""
-    config = model.config
-    plain = replace(
-        config,
-        qkv_bias=False,
-        out_bias=False,
-        mlp_bias=False,
-        activation="silu",
-        rope=Rope(config.rope.theta),
-    )
-    if write_config(config)[0] is not LLAMA or config != plain:
-        raise GptError(
-            f"{name} cannot be exported: GGUF export covers the default architecture "
-            "(Llama's, with rotary positions, no biases and no RoPE scaling)."
-        )
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_name(name)
+def write_gguf(model: Checkpoint, path: Path, quantize: Quantization | None = None) -> None:
+    """One tensor is in memory at a time. Without `quantize`, no weight is rounded."""
+    architecture, weights = architecture_of(model), model.transformer.weights
+    assert isinstance(weights, StoredWeights)
+    # Rows that pad the table are left out, or llama.cpp could draw a token that does not exist.
+    config = replace(model.config, vocab_size=model.tokenizer.vocab_size)
+    file_type = Type[quantize.upper()] if quantize else _stored_type(weights)
+
+    def weight(name: str) -> Array:
+        is_table = name in ("embed.weight", "unembed.weight")
+        return weights[name][: config.vocab_size] if is_table else weights[name]
+
+    with closing(gguf.GGUFWriter(path, architecture.name)) as writer:
+        writer.add_name(Path(model.name).name)
+        writer.add_file_type(_FILE_TYPES[file_type])
+        writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+        _add_sizes(writer, config)
+        add_vocabulary(writer, model)
+        types = _list_tensors(writer, architecture, config, file_type)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        assert writer.fout
+        (file,) = writer.fout
+        writer.write_padding(file, file.tell())
+        for name, tensor in their_tensors(*architecture.layout(config), weight):
+            file.writelines(part.tobytes() for part in _encoded(name, tensor, types[name]))
+            writer.write_padding(file, file.tell())
+
+
+def _add_sizes(writer: gguf.GGUFWriter, config: Config) -> None:
     writer.add_vocab_size(config.vocab_size)
     writer.add_context_length(config.context)
     writer.add_block_count(config.layers)
@@ -47,63 +74,52 @@ def export_gguf(model: Checkpoint, name: str, path: Path) -> None:
     writer.add_head_count_kv(config.kv_heads)
     writer.add_key_length(config.head_width)
     writer.add_value_length(config.head_width)
-    writer.add_rope_dimension_count(config.head_width)
-    writer.add_rope_freq_base(config.rope.theta)
-    writer.add_layer_norm_rms_eps(config.norm_eps)
-    _add_vocabulary(writer, model)
-    for label, tensor in _tensors(model):
-        if tensor.dtype.name == "bfloat16":
-            writer.add_tensor(
-                label, tensor.view(np.uint8), raw_dtype=gguf.GGMLQuantizationType.BF16
+    if config.positions == "rope":
+        writer.add_rope_dimension_count(config.head_width)
+        writer.add_rope_freq_base(config.rope.theta)
+    add_eps = writer.add_layer_norm_rms_eps if config.norm == "rms" else writer.add_layer_norm_eps
+    add_eps(config.norm_eps)
+
+
+def _list_tensors(
+    writer: gguf.GGUFWriter, architecture: Architecture, config: Config, file_type: Type
+) -> dict[str, Type]:
+    """The file gives each tensor's shape and type before any of their numbers."""
+    labels = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.name.upper()], config.layers)
+    types = {}
+    for name, shape in their_shapes(*architecture.layout(config)).items():
+        label = str(labels.get_name(name, try_suffixes=(".weight", ".bias")))
+        types[name] = kind = _tensor_type(label, shape, file_type)
+        in_bytes = gguf.quant_shape_to_byte_shape(shape, kind)
+        writer.add_tensor_info(label, in_bytes, np.dtype(np.uint8), math.prod(in_bytes), kind)
+    return types
+
+
+def _stored_type(weights: StoredWeights) -> Type:
+    """float32 holds any mixture exactly, as when an adapter changes some of the matrices."""
+    parts = (part for source in weights.sources.values() for part in source)
+    stored = {part.dtype for part in parts if len(part.shape) == 2}
+    return Type[stored.pop()] if len(stored) == 1 else Type.F32
+
+
+def _tensor_type(label: str, shape: Shape, file_type: Type) -> Type:
+    # Norms, biases and positions are few, and llama.cpp's own files keep them exact too.
+    if len(shape) == 1 or label == "position_embd.weight":
+        return Type.F32
+    block, _ = gguf.GGML_QUANT_SIZES[file_type]  # in Q8_0, 32 numbers of a row share a scale
+    return Type.F16 if shape[1] % block else file_type
+
+
+def _encoded(name: str, tensor: Array, kind: Type) -> Iterator[Array]:
+    """A few rows at a time, so that a large table is never copied whole."""
+    step = math.ceil(_AT_ONCE / tensor[0].size)
+    for rows in np.split(tensor, range(step, len(tensor), step)):
+        if kind is Type.BF16:  # only where it is stored so
+            yield rows
+            continue
+        rows = np.ascontiguousarray(rows, np.float32)
+        if kind is not Type.F32 and not np.abs(rows).max() <= np.finfo(np.float16).max:
+            raise GptError(
+                f"{name} holds a number that {kind.name.lower()} cannot: {np.abs(rows).max():g}."
             )
-        else:
-            writer.add_tensor(label, tensor)
-    try:
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-    finally:
-        writer.close()
-
-
-def _tensors(model: Checkpoint) -> Iterator[tuple[str, Array]]:
-    # llama.cpp keeps each rotary pair side by side, as we do, so the rows stay in our order.
-    unpermuted = replace(model.config, positions="none")
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.layers)
-    for name, tensor in their_tensors(LLAMA, unpermuted, model.transformer.weights.__getitem__):
-        yield str(names.get_name(name, try_suffixes=(".weight",))), np.ascontiguousarray(tensor)
-
-
-def _add_vocabulary(writer: gguf.GGUFWriter, model: Checkpoint) -> None:
-    tokenizer = model.tokenizer
-    if not (rule := word_rule(tokenizer)):
-        raise GptError(
-            "llama.cpp would cut text differently from this tokenizer. Train with --tokenizer bpe."
-        )
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(rule)
-    added = dict.fromkeys(tokenizer.backend.get_added_tokens_decoder(), gguf.TokenType.USER_DEFINED)
-    kinds = added | dict.fromkeys(tokenizer.specials.values(), gguf.TokenType.CONTROL)
-    pieces = [tokenizer.backend.id_to_token(token) for token in range(model.config.vocab_size)]
-    writer.add_token_list([piece or f"[PAD{token}]" for token, piece in enumerate(pieces)])
-    writer.add_token_types(
-        [
-            kinds.get(i, gguf.TokenType.NORMAL if p else gguf.TokenType.UNUSED)
-            for i, p in enumerate(pieces)
-        ]
-    )
-    # llama.cpp insists on a list of merges. If there is none, it gets one that can never apply.
-    merges = tokenizer.specification["model"]["merges"] or [["<none>", "<none>"]]
-    writer.add_token_merges([" ".join(pair) for pair in merges])
-    writer.add_add_bos_token(bool(tokenizer.added_around()[0]))
-    if tokenizer.start_id is not None:
-        writer.add_bos_token_id(tokenizer.start_id)
-    # With none, llama.cpp would stop at token 11. It has three places for them.
-    ends = sorted(
-        model.end_ids, key=lambda token: (token != tokenizer.named_id("eos_token"), token)
-    )
-    places = (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id)
-    for add, token in zip(places, ends, strict=False):
-        add(token)
-    if isinstance(template := tokenizer.settings.get("chat_template"), str):
-        writer.add_chat_template(template)
+        yield gguf.quantize(rows, kind)

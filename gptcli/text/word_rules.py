@@ -9,6 +9,11 @@ WORDS_WITH_MARKS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
     r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+# The same without the marks, as Qwen2 and Qwen3 have it.
+_QWEN_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 _AS_GPT2 = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
 _AS_BYTES = _AS_GPT2 | {"use_regex": False}
@@ -21,6 +26,7 @@ def _split(pattern: str) -> dict[str, Any]:
 _RULES: dict[str, list[dict[str, Any]]] = {
     "gpt-2": [_AS_GPT2],
     "smollm": [{"type": "Digits", "individual_digits": True}, _AS_GPT2],
+    "qwen2": [_split(_QWEN_WORDS), _AS_BYTES],
     "qwen35": [_split(WORDS_WITH_MARKS), _AS_BYTES],
 }
 
