@@ -178,6 +178,13 @@ def test_other_tokenizers_are_refused_by_name(gpt):
         gpt("export", "-m", "m", "-o", "m.gguf").refused(1, cause)
 
 
+def test_a_rule_for_words_that_ollama_may_lack_is_said(gpt):
+    assert "qwen35" not in exported(gpt, model="demo").err
+    Path("c.txt").write_text("\n".join(f"हिन्दी किताब {n} में" for n in range(300)), encoding="utf-8")
+    assert gpt("train", "c.txt", *TINY, "--steps", 2, "-o", "m").status == 0
+    assert "qwen35" in exported(gpt).err and field("tokenizer.ggml.pre") == "qwen35"
+
+
 def test_wrong_requests(gpt):
     gpt("export", "-m", "demo", "-o", "m.bin").refused(2, ".gguf")
     gpt("export", "-m", "demo", "-o", "m.gguf", "--quantize", "q4").refused(2, "q8_0")

@@ -5,7 +5,7 @@ from contextlib import suppress
 import gguf
 
 from gptcli.checkpoint.loading import Checkpoint
-from gptcli.errors import GptError
+from gptcli.errors import GptError, note
 from gptcli.text.chat import chat_template
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.text.word_rules import word_rule
@@ -23,6 +23,11 @@ def add_vocabulary(writer: gguf.GGUFWriter, model: Checkpoint) -> None:
         )
     if setting := _unusual_setting(tokenizer):
         raise GptError(f"llama.cpp would cut text differently, since this tokenizer has {setting}.")
+    if rule == "qwen35":
+        note(
+            "This vocabulary needs llama.cpp's qwen35 rule for words with combining marks. "
+            "Older versions lack it; Ollama 0.24 runs the model, but on the wrong tokens."
+        )
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(rule)
     _add_pieces(writer, tokenizer)
