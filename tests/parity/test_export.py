@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import unicodedata
 from dataclasses import replace
 from itertools import islice, takewhile
@@ -9,7 +10,9 @@ from pathlib import Path
 
 import llama_cpp
 import numpy as np
+import peft
 import pytest
+import torch
 import transformers
 from helpers import SHAPES, corpus_file, random_model, small_text
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
@@ -158,6 +161,24 @@ def test_random_weights(family, sizes):
     ids = peer.tokenize(small_text(200).encode())
     # llama.cpp looks GELU up in a table of float16.
     assert_allclose(their_logits(peer, ids), ours.run(ids), atol=2e-2 if family == "gpt2" else 1e-3)
+
+
+def test_a_peft_adapter_is_merged(tmp_path):
+    """It changes only some matrices of a model in bfloat16, so their precisions are mixed."""
+    Path("base").mkdir()
+    config = replace(SHAPES["qwen3"], vocab_size=640, width=64, head_width=16)
+    write_model(Path("base"), random_model(config), qwen_tokenizer(), [0])
+    opened = transformers.AutoModelForCausalLM.from_pretrained
+    opened("base", dtype=torch.bfloat16).save_pretrained("half")
+    shutil.copy("base/tokenizer.json", "half")
+    lora = peft.LoraConfig(r=4, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    model = peft.get_peft_model(opened(tmp_path / "half", dtype=torch.float32), lora).eval()
+    model.save_pretrained("adapter")
+    _, peer = exported("adapter")
+    ids = peer.tokenize(small_text(200).encode())
+    expected = model(torch.tensor([ids])).logits[0, :, : peer.n_vocab()].detach()
+    assert_allclose(their_logits(peer, ids), expected, atol=1e-3)
+    assert not np.allclose(gptcli.load("half").run(ids), expected, atol=0.1)
 
 
 def test_words_with_marks_have_the_same_ids_everywhere(gpt, tmp_path):
