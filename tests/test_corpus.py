@@ -128,8 +128,7 @@ GOOD = '{"text": "una frase di prova"}\n'
             "'title', 'body'.*field",
         ),
         ("a.csv", "x,y\n1,2", "'x', 'y'.*field"),
-        ("a.jsonl", '{"messages": []}', "conversations"),
-        ("a.csv", "Question,Answer\nchi sei tu,nessuno", "conversations"),
+        ("a.csv", "Q,A\nchi sei tu allora,io non sono nessuno", "'question' and 'answer'"),
         ("a.parquet", "PAR1", "Parquet.*to_json"),
     ],
     ids=lambda value: value[:24],
@@ -138,6 +137,14 @@ def test_what_cannot_be_read_is_named(name, contents, words):
     with pytest.raises(GptError, match=words) as caught:
         documents(name, contents)
     assert name in str(caught.value)
+
+
+def test_conversations_do_not_mix_with_plain_text(gpt):
+    Path("a.txt").write_text(small_text(), encoding="utf-8")
+    Path("b.csv").write_text("Question,Answer\nchi sei tu,nessuno")
+    gpt("train", "a.txt", "b.csv").refused(1, "b.csv holds conversations", "one kind")
+    gpt("train", "b.csv", "a.txt").refused(1, "a.txt is plain text", "one kind")
+    assert documents("b.csv", field="question") == ["chi sei tu"]
 
 
 def test_the_field_can_be_chosen_or_the_file_read_raw():

@@ -3,18 +3,20 @@
 import hashlib
 import json
 import os
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from chats import chat_file
 from helpers import SHAPES, process, saved_model
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
-        files = {file.name: file.read_bytes() for file in self.server.folder.iterdir()}
+        files = {file.name: file.read_bytes() for file in self.served().iterdir()}
         if "/gated/" in self.path:
             return self.answer(401, b"", {"X-Error-Code": "GatedRepo"})
         if "/missing/" in self.path:
@@ -31,6 +33,9 @@ class Hub(BaseHTTPRequestHandler):
         )
 
     do_HEAD = do_GET
+
+    def served(self):
+        return self.server.adapter if "/tuned/" in self.path else self.server.folder
 
     def answer(self, status, body, headers):
         self.send_response(status)
@@ -96,6 +101,28 @@ def test_pooling_files_that_another_program_left_out_are_fetched(hub, monkeypatc
         patch.setenv("HF_HUB_OFFLINE", "1")
         assert "how it pools" in error_of("embed", "il gatto", "-m", "someone/tiny")
     assert "Dense" in error_of("embed", "il gatto", "-m", "someone/tiny")
+
+
+@pytest.mark.parametrize("beside", [[], ["config.json", "model.safetensors"]])
+def test_an_adapter_brings_its_base_model(hub, beside):
+    """Some people upload the merged model too, and the adapter must not be added to that."""
+    flags = ["--from", "someone/tiny", "--lora", 2, "--steps", 5, "--lr", 0.02, "-o", "m"]
+    assert process("train", chat_file(), *flags).returncode == 0
+    hub.adapter = Path("m/adapter").absolute()
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (hub.adapter / name).unlink()
+    for name in beside:
+        shutil.copy(Path("m", name), hub.adapter)
+    shutil.rmtree("cache")
+
+    def loss(model):
+        done = process("inspect", "score", "il gatto mangia", "-m", model, "--json")
+        return json.loads(done.stdout)["loss"]
+
+    first = loss("someone/tuned")
+    assert first == pytest.approx(loss("m"), abs=1e-5)
+    hub.requests.clear()
+    assert loss("someone/tuned") == first and hub.requests == []
 
 
 def test_failures_are_told_apart(hub):

@@ -26,9 +26,10 @@ class Folder:
     base: "Folder | None" = None  # of an adapter: the model that it changes
 
     def file(self, name: str) -> Path:
-        pending = self.path / _SAVED / name
-        if pending.exists():
-            return pending
+        # A run's adapter/ is saved in one set with the folder above it.
+        for pending in (self.path / _SAVED, self.path.parent / _SAVED / self.path.name):
+            if (pending / name).exists():
+                return pending / name
         is_borrowed = self.base and name.endswith(_BORROWED) and not (self.path / name).exists()
         return self.base.file(name) if self.base and is_borrowed else self.path / name
 

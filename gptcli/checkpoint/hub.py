@@ -93,7 +93,7 @@ def _cached(repository: str) -> Folder | None:
 
 
 def _can_run(folder: Folder, weights: bool) -> bool:
-    if folder.has(ADAPTER_CONFIG) and not folder.has("config.json"):
+    if folder.has(ADAPTER_CONFIG):  # its base model is fetched by itself
         return folder.has(ADAPTER_WEIGHTS)
     if not vocabulary_files(folder.has):
         return False
@@ -113,7 +113,7 @@ def _download(repository: str, weights: bool, revision: str | None = None) -> Fo
     vocabulary = vocabulary_files(offered.__contains__)
     has_weights = WEIGHTS in offered or INDEX in offered
     adapter = (ADAPTER_CONFIG, ADAPTER_WEIGHTS) if ADAPTER_CONFIG in offered else ()
-    weights = weights and (has_weights or not adapter)
+    weights = weights and not adapter  # any beside an adapter may have it merged in already
     if not (vocabulary or adapter):
         raise GptError(f"{repository} has no tokenizer.json, nor any older kind of vocabulary.")
     if (weights and not has_weights) or (adapter and ADAPTER_WEIGHTS not in offered):

@@ -49,7 +49,12 @@ def locate(name: str, *, weights: bool = True) -> Folder:
 def _with_base(folder: Folder, weights: bool, depth: int) -> Folder:
     if not folder.has(ADAPTER_CONFIG):
         return folder
-    if folder.has("config.json") and any(folder.path.glob("model*.safetensors")):
+    from gptcli.checkpoint.hub import repository_of
+
+    # As in transformers: only in a folder of one's own are the weights beside it its base.
+    is_whole = folder.has("config.json") and any(folder.path.glob("model*.safetensors"))
+    if is_whole and not repository_of(folder):
+        note(f"{folder.path} holds a model and an adapter, so the adapter is added to that model.")
         return Folder(folder.path, folder)
     name = folder.json(ADAPTER_CONFIG).get("base_model_name_or_path")
     advice = f"Set base_model_name_or_path in {folder.file(ADAPTER_CONFIG)}."

@@ -1,13 +1,15 @@
 """A conversation in the terminal, with one model or several."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gptcli.cli import terminal
 from gptcli.errors import GptError, UsageError
+from gptcli.text.lines import excerpt
 from gptcli.text.reading import read_argument
 
 if TYPE_CHECKING:
@@ -20,28 +22,23 @@ _HELP = """/help         Show this list
 /system TEXT  Start again with this system prompt; with no text, with the model's own
 /save FILE    Add the conversation to a .jsonl file, as `gpt train` reads it
 /quit         Leave, as Ctrl-D does
-Ctrl-C stops a reply. End a line with \\ to go on in the next. Write // for a leading slash."""
+Ctrl-C stops a reply. End a line with \\ to go on in the next.
+Start a message with // to send one that starts with /."""
 
 
 def converse(conversations: "Sequence[Conversation]", reply: Callable[[str], None]) -> None:
     with suppress(ImportError):
         import readline  # noqa: F401 - gives input() line editing and history
     terminal.say("/help lists the commands. Ctrl-C stops a reply; Ctrl-D leaves.")
+    chat = _Chat(conversations, reply)
     while True:
         try:
-            message = read_argument(_typed())
+            if (line := read_argument(_typed())) in ("/quit", "/exit", "/bye"):
+                return
+            chat.take(line)
         except EOFError:
             print(file=sys.stderr)
             return
-        if message in ("/quit", "/exit", "/bye"):
-            return
-        try:
-            if message.startswith("/") and not message.startswith("//"):
-                message = _obey(conversations, *message.partition(" ")[::2])
-            elif message.startswith("//"):
-                message = message[1:]
-            if message:
-                reply(message)
         except KeyboardInterrupt:
             print()
         except GptError as error:
@@ -55,23 +52,51 @@ def _typed() -> str:
     return "\n".join(lines).strip()
 
 
-def _obey(conversations: "Sequence[Conversation]", command: str, rest: str) -> str:
-    """Returns a message to answer, if there is one."""
-    match command:
-        case "/help" | "/?":
-            print(_HELP)
-        case "/retry":
-            return [each.undo() for each in conversations].pop()
-        case "/undo":
-            terminal.say(f"Forgot {[each.undo() for each in conversations].pop()[:40]!r}.")
-        case "/clear" | "/system":
-            for each in conversations:
-                each.clear(system=rest.strip() if command == "/system" else None)
-            terminal.say("This is a new conversation.")
-        case "/save":
-            for each in conversations:
-                each.save(Path(rest.strip()).expanduser())
-            terminal.say(f"Added to {rest.strip()}.")
-        case _:
-            raise UsageError(f"There is no command {command}. /help lists them.")
-    return ""
+@dataclass
+class _Chat:
+    conversations: "Sequence[Conversation]"
+    reply: Callable[[str], None]
+    unanswered: str = ""  # the last message, if its reply was stopped
+
+    def take(self, line: str) -> None:
+        if line.startswith("/") and not line.startswith("//"):
+            command = line.split()[0]
+            self._obey(command, line.removeprefix(command).strip())
+        elif line:
+            self._answer(line.removeprefix("/"))
+
+    def _answer(self, message: str) -> None:
+        """Either every model remembers the turn, or none does."""
+        before = [[*each.turns] for each in self.conversations]
+        try:
+            self.reply(message)
+            self.unanswered = ""
+        except (KeyboardInterrupt, GptError):
+            self.unanswered = message
+            for each, turns in zip(self.conversations, before, strict=True):
+                each.turns = turns
+            raise
+
+    def _undo(self) -> str:
+        message, self.unanswered = self.unanswered, ""
+        return message or [each.undo() for each in self.conversations].pop()
+
+    def _obey(self, command: str, rest: str) -> None:
+        match command:
+            case "/help" | "/?":
+                print(_HELP)
+            case "/retry":
+                self._answer(self._undo())
+            case "/undo":
+                terminal.say(f"Forgot {excerpt(self._undo())!r}.")
+            case "/clear" | "/system":
+                self.unanswered = ""
+                for each in self.conversations:
+                    each.clear(system=rest if command == "/system" else None)
+                terminal.say("This is a new conversation.")
+            case "/save":
+                for each in self.conversations:
+                    each.save(os.path.expanduser(rest))  # noqa: PTH111 - Path's raises on ~nobody
+                terminal.say(f"Added to {rest}.")
+            case _:
+                raise UsageError(f"There is no command {command}. /help lists them.")

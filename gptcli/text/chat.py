@@ -17,7 +17,7 @@ from gptcli.cores import after_fork
 from gptcli.errors import GptError
 from gptcli.text.tokenizer import Tokenizer
 
-_BREAK = "\ufdd0"  # a code point that Unicode reserves for a program's internal use
+_PRIVATE_USE = range(0xF0000, 0x110000)  # code points to which Unicode gives no meaning
 _MOST_ADDED = 10**6  # characters that a template may add to the messages
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -31,14 +31,16 @@ def encode_chat(
     tokenizer: Tokenizer, messages: Sequence[Message], *, reply: bool | None = None
 ) -> list[int]:
     """Only the template can write special tokens."""
+    used = set("".join(message["content"] for message in messages))
+    cut = next((c for c in map(chr, _PRIVATE_USE) if c not in used), "\0")
     if tokenizer.specials and not tokenizer.allow_special:
-        # Each special spelling in a message gets a break inside, and the parts are encoded apart.
+        # Each special spelling in a message gets a cut inside, and the parts are encoded apart.
         spelled = re.compile("|".join(map(re.escape, tokenizer.specials)))
         messages = [
-            {**m, "content": spelled.sub(lambda s: s[0][0] + _BREAK + s[0][1:], m["content"])}
+            {**m, "content": spelled.sub(lambda s: s[0][0] + cut + s[0][1:], m["content"])}
             for m in messages
         ]
-    parts = render_chat(tokenizer, messages, reply=reply).split(_BREAK)
+    parts = render_chat(tokenizer, messages, reply=reply).split(cut)
     return [token for ids in tokenizer.encode_bare(parts, special=True) for token in ids]
 
 

@@ -1,22 +1,23 @@
 """Records that hold a conversation, in the shapes in which people share them."""
 
+import ast
 import json
-import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, cycle
 from pathlib import Path
 from typing import Any
 
-from gptcli.errors import GptError
+from gptcli.errors import GptError, note
 from gptcli.text.chat import Message
 from gptcli.text.lines import bad_line, blocks
-from gptcli.text.records import NOT_TEXT, Record, read_records, record_kind
+from gptcli.text.records import NOT_TEXT, Record, is_missing, read_records, record_kind
 
 _WHOLE = ("messages", "conversations", "conversation")  # fields that hold every turn
-_QUESTIONS = ("instruction", "prompt", "question", "domanda", "input")
-_ANSWERS = ("output", "completion", "answer", "response", "risposta")
-_WITH_THE_QUESTION = ("input", "context")
+_SYSTEM = ("system", "system_prompt")
+_QUESTIONS = ("instruction", "prompt", "question", "questions", "domanda", "domande", "input")
+_ANSWERS = ("output", "completion", "answer", "answers", "response", "risposta", "risposte")
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -79,28 +80,52 @@ def read_examples(chunks: Iterable[str], source: str) -> Iterator[Example]:
 def _turns(fields: Mapping[str, Any]) -> list[Any]:
     if fields.get("tools") or fields.get("functions"):
         raise ValueError("this conversation uses tools, which gpt does not support")
-    turns = [{"role": "system", "content": fields["system"]}] if fields.get("system") else []
-    if whole := _first(fields, _WHOLE):
-        if not isinstance(listed := _listed(fields[whole]), list):
+    filled = {name: value for name, value in fields.items() if not _is_blank(value)}
+    turns = [{"role": "system", "content": filled[name]} for name in _SYSTEM if name in filled]
+    if whole := _first(filled, _WHOLE):
+        if not isinstance(listed := _listed(filled[whole]), list):
             raise ValueError(f"its {whole!r} should be a list of messages")
         return turns + listed
-    asks, answers = _first(fields, _QUESTIONS), _first(fields, _ANSWERS)
-    if not (asks and answers):
-        raise ValueError(
-            "this record is not a conversation. It needs 'messages', or a question and an answer, "
-            f"and has only {', '.join(map(repr, fields))[:200] or 'no fields'}"
-        )
-    for pair in _listed(fields.get("history")) or []:
-        if not (isinstance(pair, list) and len(pair) == 2):
-            raise ValueError("its 'history' should be a list of [question, answer] pairs")
-        turns += [{"role": "user", "content": pair[0]}, {"role": "assistant", "content": pair[1]}]
-    question, answer = fields[asks], fields[answers]
-    if _are_messages(question):
-        turns += [turn | {"weight": 0} for turn in question]
-    else:
-        parts = [question, *(fields.get(name) for name in _WITH_THE_QUESTION if name != asks)]
-        turns.append({"role": "user", "content": "\n\n".join(filter(None, map(_text, parts)))})
-    return turns + (answer if _are_messages(answer) else [{"role": "assistant", "content": answer}])
+    if not (_first(filled, _QUESTIONS) and _first(filled, _ANSWERS)):
+        raise ValueError(_what_is_missing(fields, filled))
+    return turns + _history(filled.get("history", [])) + _question(filled) + _answer(filled)
+
+
+def _what_is_missing(fields: Mapping[str, Any], filled: Mapping[str, Any]) -> str:
+    for names in (_QUESTIONS, _ANSWERS, _WHOLE):
+        if (name := _first(fields, names)) and not _first(filled, names):
+            return f"its {name!r} is empty"
+    return (
+        "this record is not a conversation. It needs 'messages', or a 'question' and an 'answer', "
+        f"and has only {', '.join(map(repr, fields))[:200] or 'no fields'}"
+    )
+
+
+def _history(value: Any) -> list[Any]:
+    if _are_messages(pairs := _listed(value)):
+        return list(pairs)
+    if not (
+        isinstance(pairs, list) and all(isinstance(x, list | tuple) and len(x) == 2 for x in pairs)
+    ):
+        raise ValueError("its 'history' should be a list of [question, answer] pairs")
+    roles = cycle(("user", "assistant"))
+    return [{"role": next(roles), "content": text} for pair in pairs for text in pair]
+
+
+def _question(fields: Mapping[str, Any]) -> list[Any]:
+    """Every field that the answer may depend on, as Alpaca joins its instruction and input."""
+    parts = [fields[name] for name in (*_QUESTIONS, "context") if name in fields]
+    if _are_messages(parts[0]):
+        return [turn | {"weight": 0} for turn in parts[0]]
+    return [{"role": "user", "content": "\n\n".join(dict.fromkeys(map(_text, parts)))}]
+
+
+def _answer(fields: Mapping[str, Any]) -> list[Any]:
+    name, *others = (name for name in _ANSWERS if name in fields)
+    if others:
+        note(f"Where a record has both {name!r} and {others[0]!r}, the answer is {name!r}.")
+    answer = fields[name]
+    return list(answer) if _are_messages(answer) else [{"role": "assistant", "content": answer}]
 
 
 def _message(turn: Any) -> Message:
@@ -114,12 +139,12 @@ def _message(turn: Any) -> Message:
 
 
 def _text(value: Any) -> str:
-    if value is None or (type(value) is float and math.isnan(value)):
+    if is_missing(value):
         return ""
     if isinstance(value, list) and all(isinstance(x, dict) and "text" in x for x in value):
         return "".join(_text(part["text"]) for part in value)
-    if isinstance(value, list | dict):
-        raise ValueError(f"{json.dumps(value)[:40]} is not text")
+    if not isinstance(value, str | int | float):
+        raise ValueError(f"{str(value)[:40]} is not text")
     text = value if isinstance(value, str) else json.dumps(value)
     if stray := NOT_TEXT.search(text):
         raise ValueError(f"a message holds \\u{ord(stray[0]):04x}, which is not text")
@@ -127,11 +152,16 @@ def _text(value: Any) -> str:
 
 
 def _listed(value: Any) -> Any:
-    """A table's cell holds a list as JSON."""
-    try:
-        return json.loads(value) if isinstance(value, str) and value.startswith("[") else value
-    except (ValueError, RecursionError):
-        return value
+    """A table's cell holds a list as JSON, or as Python prints one if pandas wrote it."""
+    if isinstance(value, str) and value.startswith("["):
+        for read in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return read(value)
+    return value
+
+
+def _is_blank(value: Any) -> bool:
+    return is_missing(value) or (isinstance(value, str) and not value.strip())
 
 
 def _are_messages(value: Any) -> bool:
@@ -139,7 +169,10 @@ def _are_messages(value: Any) -> bool:
 
 
 def _by_lower_name(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name.strip().lower(): value for name, value in fields.items()}
+    named = {name.strip().lower(): value for name, value in fields.items()}
+    if {"user", "assistant"} <= named.keys():  # alone, a user is someone's name
+        return {"question": named["user"], "answer": named["assistant"]} | named
+    return named
 
 
 def _first(fields: Mapping[str, Any], names: Iterable[str]) -> str | None:

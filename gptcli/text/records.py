@@ -1,6 +1,7 @@
 """Files of records, one record at a time: JSON Lines, JSON, CSV and TSV."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -26,6 +27,11 @@ class Record:
 
     def error(self, problem: str) -> GptError:
         return bad_line(self.source, self.line, problem)
+
+
+def is_missing(value: Any) -> bool:
+    """pandas writes a missing value as NaN."""
+    return value is None or (type(value) is float and math.isnan(value))
 
 
 def record_kind(path: Path) -> str | None:

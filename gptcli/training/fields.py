@@ -1,6 +1,5 @@
 """Which field of a file's records is the text to learn from."""
 
-import math
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +7,7 @@ from itertools import chain
 
 from gptcli.errors import GptError, note
 from gptcli.text.conversations import is_conversation
-from gptcli.text.records import NOT_TEXT, Record
+from gptcli.text.records import NOT_TEXT, Record, is_missing
 
 _SAMPLED_RECORDS, _SAMPLED_CHARACTERS = 200, 2**20
 # A word between spaces, or two characters of a script that is written without them.
@@ -33,7 +32,7 @@ def texts_of(records: Iterator[Record], source: str, field: str | None) -> Itera
     for record in chain(sample, records):
         if field not in record.fields:
             raise record.error(f"this record has no {field!r}, only {_listed(record.fields)}")
-        if (text := record.fields[field]) is None or (type(text) is float and math.isnan(text)):
+        if is_missing(text := record.fields[field]):
             continue
         if not isinstance(text, str):
             raise record.error(f"its {field!r} is {str(text)[:30]}, which is not text")
@@ -65,6 +64,8 @@ def _chosen(sample: Sequence[Record], source: str, asked: str | None) -> str:
             f"{source} has no field 'text', and {'several' if prose else 'no other'} that "
             f"hold{'' if prose else 's'} prose. Its fields are {_listed(names)}. "
             "Choose one with --field, or read the file as plain text with --raw."
+            + " For conversations, name two of them 'question' and 'answer'."
+            * bool(prose)
         )
     note(f"The text is taken from the field {prose[0]!r}.")
     return prose[0]
