@@ -50,7 +50,11 @@ def script(name: str, *arguments: object, runs: int = 1) -> Timing:
 
 def in_turns(*jobs: list[object], rounds: int = 3) -> list[dict[str, float]]:
     """Each script's median figures. They take turns, so a slow minute falls on all alike."""
-    runs = [[script(*job).json for job in jobs] for _ in range(rounds)]
+
+    def figures(run: Timing) -> dict[str, float]:
+        return run.json | {"megabytes": run.megabytes}
+
+    runs = [[figures(script(*job)) for job in jobs] for _ in range(rounds)]
     return [
         {key: statistics.median(each[key] for each in own) for key in own[0]}
         for own in zip(*runs, strict=True)
@@ -76,7 +80,7 @@ def _once(command: list[str]) -> Timing:
             refused = "\nError: " in f"\n{said}" and "--help`" not in said  # that one is a typo
             print(f"{' '.join(command)[:300]}:\n{said}", file=sys.stderr)
             raise Refused if refused else SystemExit(1)
-        out.seek(max(out.tell() - 10_000, 0))
+        out.seek(max(out.tell() - 100_000, 0))
         lines = out.read().decode(errors="replace").splitlines() or [""]
     return Timing(
         seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3 / 1.024), lines[-1]

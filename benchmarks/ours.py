@@ -29,22 +29,21 @@ def limits() -> dict[str, float]:
 
 
 def steps(corpus: str, settings: str) -> dict[str, float]:
-    """Tokens a second at the median step, which is how the peer is timed too."""
-    shape, ends = json.loads(settings), []
+    """The median step, which is how the peers are timed too."""
+    ends = []
     gptcli.train(
         corpus,
         "steps",
         overwrite=True,
         progress=lambda _: ends.append(time.perf_counter()),
-        **shape,
+        **json.loads(settings),
     )
-    return {"rate": shape["batch"] * shape["context"] / statistics.median(np.diff(ends))}
+    return {"step_seconds": statistics.median(np.diff(ends))}
 
 
 def speeds(kind: str) -> dict[str, float]:
     model = gptcli.load("smollm2", quantize="int8" if kind == "int8" else None)
-    ids = model.tokenize(Path("prompt.txt").read_text(encoding="utf-8")).ids
-    short, long = model.decode(ids[:8]), model.decode(ids[:512])
+    short = _prompt(model, 8)
     decoding = [
         model.generate(short, max_tokens=129, temperature=0, ignore_eos=True) for _ in range(5)
     ]
@@ -53,13 +52,27 @@ def speeds(kind: str) -> dict[str, float]:
     )
     return {
         "decode": statistics.median(sample.tokens_per_second for sample in decoding),
-        "prefill": 512 / median_seconds(lambda: model.generate(long, max_tokens=1)),
+        "prefill": _prefill_rate(model),
         "samples": 8 * 32 / samples,
     }
 
 
-def embed_lines(path: str) -> float:
-    model, lines = gptcli.load("minilm"), Path(path).read_text(encoding="utf-8").splitlines()
+def prefill(precision: str) -> dict[str, float]:
+    return {"prefill": _prefill_rate(gptcli.load("smollm2", precision=precision))}
+
+
+def _prefill_rate(model: gptcli.GPT) -> float:
+    prompt = _prompt(model, 512)
+    return 512 / median_seconds(lambda: model.generate(prompt, max_tokens=1))
+
+
+def _prompt(model: gptcli.GPT, tokens: int) -> str:
+    return model.decode(model.encode(Path("prompt.txt").read_text(encoding="utf-8"))[:tokens])
+
+
+def embed_lines(path: str, precision: str) -> float:
+    model = gptcli.load("minilm", precision=precision)
+    lines = Path(path).read_text(encoding="utf-8").splitlines()
     model.embed(lines[:32])
     started = time.perf_counter()
     model.embed(lines)

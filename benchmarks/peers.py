@@ -95,10 +95,11 @@ def tiktoken_count(path: str) -> dict[str, float]:
     return {"count": len(encoding.encode_ordinary(text)), "seconds": time.perf_counter() - started}
 
 
-def embed_lines(path: str) -> float:
+def embed_lines(path: str, precision: str) -> float:
     from sentence_transformers import SentenceTransformer
 
-    model, lines = SentenceTransformer(MINILM), Path(path).read_text(encoding="utf-8").splitlines()
+    model = SentenceTransformer(MINILM, model_kwargs={"dtype": precision})
+    lines = Path(path).read_text(encoding="utf-8").splitlines()
     model.encode(lines[:32])
     started = time.perf_counter()
     model.encode(lines)

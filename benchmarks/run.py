@@ -20,6 +20,7 @@ from measure import GPT, Timing, busy_cores, in_turns, script, timed
 
 CLEAN = "When John and Mary went to the old shops, John gave the bag to"
 SHORT = "sono andato a pesca"
+LORA_STEPS = 16
 
 
 def row(work: str, ours: object, peer: object = "", ratio: float = 0, limit: str = "") -> None:
@@ -29,10 +30,10 @@ def row(work: str, ours: object, peer: object = "", ratio: float = 0, limit: str
 
 
 def rates(
-    work: str, ours: float, peer: float, who: str, most: float, unit: str = "tokens/s"
+    work: str, ours: float, peer: float, who: str, most: float = 0, unit: str = "tokens/s"
 ) -> None:
-    """`most` is the rate that the machine's limits allow."""
-    limit = f"{most:,.0f}: gpt {ours / most:.0%}, peer {peer / most:.0%}"
+    """`most` is the rate that the machine's limits allow. They are measured in float32 alone."""
+    limit = f"{most:,.0f}: gpt {ours / most:.0%}, peer {peer / most:.0%}" if most else ""
     row(work, f"{ours:,.0f} {unit}", f"{who} {peer:,.0f}", ours / peer, limit)
 
 
@@ -73,22 +74,56 @@ def steps(corpus: Path) -> None:
     small = {"layers": 4, "heads": 4, "width": 128, "context": 64, "batch": 12, "steps": 150}
     large = {"layers": 6, "heads": 6, "width": 384, "context": 256, "batch": 8, "steps": 8}
     for shape, tokens in ((small, {"tokenizer": "char"}), (large | {"vocab_size": 4096}, {})):
-        settings = json.dumps(shape | tokens | {"preset": "gpt2", "optimizer": "adamw"})
+        settings = shape | tokens | {"preset": "gpt2", "optimizer": "adamw"}
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in shape.items()]
-        peer = ["torch_training", corpus, *flags, "--bias", *([] if tokens else ["--compile"])]
-        jobs = [peer if kind == "float32" else [*peer, f"--{kind}"] for kind in precisions()]
-        ours, *peers = in_turns(["ours", "steps", corpus, settings], *jobs)
+        torch = ["torch_training", corpus, *flags, "--bias", *([] if tokens else ["--compile"])]
         rows, length = shape["batch"], shape["context"]
-        least = floor_of("steps").seconds(Work(passes=3, logits="all"), rows, length)
-        for kind, each in zip(precisions(), peers, strict=True):
-            work = f"Training step, {shape['layers']}×{shape['width']}"
-            rates(
-                work,
-                ours["rate"],
-                each["tokens_per_second"],
-                f"PyTorch {kind}",
-                rows * length / least,
+        for kind in precisions():
+            is_exact = kind == "float32"  # otherwise gpt chooses, as it does for a user
+            own = json.dumps(settings | {"precision": kind if is_exact else None})
+            ours, peer = in_turns(
+                ["ours", "steps", corpus, own], torch if is_exact else [*torch, f"--{kind}"]
             )
+            least = floor_of("steps").seconds(Work(passes=3, logits="all"), rows, length)
+            rates(
+                f"Training step, {shape['layers']}×{shape['width']}{', float32' * is_exact}",
+                rows * length / ours["step_seconds"],
+                peer["tokens_per_second"],
+                f"PyTorch {kind}",
+                is_exact * rows * length / least,
+            )
+
+
+def tune(corpus: Path) -> None:
+    """LoRA on SmolLM2 beside peft, on the conversations that lie in the corpus's folder."""
+    data, test = (corpus.with_name(f"{name}.jsonl") for name in ("policies", "policies-test"))
+    if missing := [path.name for path in (data, test) if not path.exists()]:
+        row("LoRA beside peft", f"skipped: the corpus's folder has no {' or '.join(missing)}")
+        return
+    settings = {"from_": "smollm2", "lora": 16, "batch": 8, "steps": LORA_STEPS}
+    ours, *peers = in_turns(
+        ["ours", "steps", data, json.dumps(settings)],
+        *(["peft_tuning", data, kind, "--steps", LORA_STEPS] for kind in precisions()),
+    )
+    kind, peer = min(zip(precisions(), peers, strict=True), key=lambda x: x[1]["step_seconds"])
+    who, tokens = f"peft {kind}", peer["step_tokens"]  # all of each conversation's, for both
+    work = "LoRA step, SmolLM2, rank 16, 8 conversations"
+    rates(work, tokens / ours["step_seconds"], tokens / peer["step_seconds"], who)
+    mine, theirs = ours["megabytes"], peer["megabytes"]
+    row("Its peak memory", f"{mine:,.0f} MB", f"{who} {theirs:,.0f} MB", theirs / mine)
+
+    def exact(model: str) -> str:
+        score = timed(*GPT, "inspect", "score", "--chat", "-m", model, "-i", test, "--json").json
+        return f"{sum(x['exact'] for x in score['answers'])} of {len(score['answers'])} exact"
+
+    whole = train(data, "--from", "smollm2", "-o", "tuned")
+    five_passes = script("peft_tuning", data, kind, "--output", "adapter")
+    row(
+        f"Learn {data.name}, whole process",
+        f"{exact('./tuned')}; {whole}",
+        f"{who}, five passes: {exact('./adapter')}; {five_passes}",
+        five_passes.seconds / whole.seconds,
+    )
 
 
 def first_answer(corpus: Path) -> None:
@@ -104,13 +139,13 @@ def decoding(corpus: Path) -> None:
     Path("prompt.txt").write_text(corpus.read_text(encoding="utf-8")[:6000], encoding="utf-8")
     timed(*GPT, "export", "-m", "smollm2", "-o", "smollm2.gguf")
     kinds = ("bfloat16", "int8")
-    exact, llama, rounded, llama_q8, torch, *torch_16 = in_turns(
+    exact, llama, rounded, llama_q8, torch = in_turns(
         *(
             job
             for kind in kinds
             for job in (["ours", "speeds", kind], ["peers", "llama_cpp_speeds", kind])
         ),
-        *(["peers", "transformers_speeds", kind] for kind in precisions()),
+        ["peers", "transformers_speeds", "float32"],
     )
     stored = floor_of("smollm2")
     most = {
@@ -124,10 +159,15 @@ def decoding(corpus: Path) -> None:
         ("The same, int8", "decode", rounded, llama_q8, "llama.cpp Q8_0"),
         ("8 samples at once", "samples", exact, torch, "transformers float32"),
         ("Prefill 512 tokens", "prefill", exact, torch, "transformers float32"),
-        *(("The same", "prefill", exact, each, "transformers bfloat16") for each in torch_16),
         ("The same", "prefill", exact, llama, "llama.cpp"),
     ):
         rates(work, ours[key], peer[key], who, (most_rounded if ours is rounded else most)[key])
+    if "bfloat16" in precisions():
+        ours, peer = in_turns(
+            ["ours", "prefill", "bfloat16"], ["peers", "transformers_speeds", "bfloat16"]
+        )
+        work = "The same, `--precision bfloat16`"
+        rates(work, ours["prefill"], peer["prefill"], "transformers bfloat16")
 
 
 def busy(corpus: Path) -> None:
@@ -189,10 +229,12 @@ def tokenizing(corpus: Path) -> None:
 def embedding(corpus: Path) -> None:
     lines = [line[:200] for line in corpus.read_text(encoding="utf-8").splitlines() if line.strip()]
     Path("lines.txt").write_text("\n".join(lines[:3000]), encoding="utf-8")
-    ours, peer = (script(who, "embed_lines", "lines.txt").json for who in ("ours", "peers"))
     length = script("calls", "count", "minilm", "lines.txt", 3000).json / 3000
     most = 3000 / floor_of("minilm").seconds(Work(logits="none"), 3000, length)
-    rates("Embed 3,000 lines, MiniLM", ours, peer, "sentence-transformers", most, "lines/s")
+    for kind in precisions():
+        ours, peer = (script(x, "embed_lines", "lines.txt", kind).json for x in ("ours", "peers"))
+        work, who = f"Embed 3,000 lines, MiniLM, {kind}", f"sentence-transformers {kind}"
+        rates(work, ours, peer, who, most * (kind == "float32"), "lines/s")
 
 
 def experiments(corpus: Path) -> None:
@@ -221,6 +263,7 @@ PARTS = {
         limits,
         quality,
         steps,
+        tune,
         first_answer,
         decoding,
         busy,

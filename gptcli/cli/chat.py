@@ -19,7 +19,7 @@ _HELP = """/help         Show this list
 /retry        Answer the last message again
 /undo         Forget the last message and its answer
 /clear        Forget the whole conversation
-/system TEXT  Start again with this system prompt; with no text, with the model's own
+/system TEXT  Start again with this system prompt, or with the model's own
 /save FILE    Add the conversation to a .jsonl file, as `gpt train` reads it
 /quit         Leave, as Ctrl-D does
 Ctrl-C stops a reply. End a line with \\ to go on in the next.

@@ -62,7 +62,7 @@ def opened(path):
 
 
 def pefts_adapter(kind, **settings):
-    """Saved in adapter/, with everything that it trains moved at random. Gives what peft reloads."""
+    """Saves adapter/, with all that it trains moved at random. Gives what peft reloads."""
     config = peft.LoraConfig(**{"task_type": "CAUSAL_LM", "r": 4, "lora_alpha": 6} | settings)
     model = peft.get_peft_model(base_model(kind), config)
     for weight in model.parameters():
