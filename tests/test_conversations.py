@@ -48,6 +48,8 @@ RECORDS = {
     "question": ({"Question ": Q, "ANSWER": A}, ONE, [1]),
     "Italian": ({"Domande": Q, "Risposte": A}, ONE, [1]),
     "by role": ({"user": Q, "assistant": A}, ONE, [1]),
+    "initials": ({"Q:": Q, "A:": A}, ONE, [1]),
+    "system twice": ({"system": "Sii breve.", "messages": TWO}, TWO, [2, 4]),
     "a number": ({"question": Q, "answer": 0}, turns(Q, "0"), [1]),
     "Alpaca": ({"instruction": Q, "input": "", "output": A, "text": "all of it"}, ONE, [1]),
     "Alpaca's input": ({"instruction": Q, "input": Q2, "output": A}, turns(f"{Q}\n\n{Q2}", A), [1]),
@@ -111,10 +113,16 @@ def test_a_prompt_of_several_turns_is_not_learned():
     assert (found.messages, found.answers) == (TWO, [4])
 
 
-def test_it_says_which_of_two_answers_it_takes():
-    with pytest.warns(Note, match="the answer is 'answer'"):
-        (found,) = read("a.jsonl", jsonl([{"question": Q, "response": A2, "answer": A}]))
+def test_fields_that_are_not_read_are_named():
+    record = {"id": 1, "question": Q, "choices": [A, A2], "response": A2, "answer": A}
+    with pytest.warns(Note, match="field 'answer'. Not read: 'choices', 'response'"):
+        (found,) = read("a.jsonl", jsonl([record]))
     assert found.messages == ONE
+
+
+def test_a_bad_first_record_is_named_like_any_other():
+    with pytest.raises(GptError, match=r"a\.csv, line 2: .* only 'question'"):
+        read("a.csv", "question,answer\nPrezzi\nchi sei?,nessuno\ne tu?,io\n")
 
 
 @pytest.mark.parametrize(
@@ -123,6 +131,7 @@ def test_it_says_which_of_two_answers_it_takes():
         ({"messages": []}, "no answer"),
         ({"messages": ONE[:1]}, "no answer"),
         ({"messages": turns(Q, " ")}, "empty"),
+        ({"messages": turns(None, A)}, "question .* empty"),
         ({"messages": "ciao"}, "list of messages"),
         ({"messages": [Q, A]}, "should look like"),
         ({"messages": [*ONE, {"role": "tool", "content": "7"}]}, "role 'tool'"),

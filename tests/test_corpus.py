@@ -128,7 +128,7 @@ GOOD = '{"text": "una frase di prova"}\n'
             "'title', 'body'.*field",
         ),
         ("a.csv", "x,y\n1,2", "'x', 'y'.*field"),
-        ("a.csv", "Q,A\nchi sei tu allora,io non sono nessuno", "'question' and 'answer'"),
+        ("a.csv", "Frage,Antwort\nchi sei tu,io sono nessuno", "'question' and 'answer'"),
         ("a.parquet", "PAR1", "Parquet.*to_json"),
     ],
     ids=lambda value: value[:24],

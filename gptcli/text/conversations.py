@@ -11,13 +11,17 @@ from typing import Any
 
 from gptcli.errors import GptError, note
 from gptcli.text.chat import Message
-from gptcli.text.lines import bad_line, blocks
+from gptcli.text.lines import bad_line, blocks, excerpt
 from gptcli.text.records import NOT_TEXT, Record, is_missing, read_records, record_kind
 
 _WHOLE = ("messages", "conversations", "conversation")  # fields that hold every turn
 _SYSTEM = ("system", "system_prompt")
-_QUESTIONS = ("instruction", "prompt", "question", "questions", "domanda", "domande", "input")
+_QUESTIONS = (
+    *("instruction", "prompt", "question", "questions", "query", "domanda", "domande"),
+    "input",
+)
 _ANSWERS = ("output", "completion", "answer", "answers", "response", "risposta", "risposte")
+_ONLY_TOGETHER = (("user", "assistant"), ("q", "a"))  # alone, each may mean anything
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -64,8 +68,10 @@ def example_of(record: Record) -> Example:
     ]
     if not answers:
         raise record.error("this conversation has no answer by the assistant")
-    if not all(messages[number]["content"].strip() for number in answers):
+    if any(_is_blank(messages[number]["content"]) for number in answers):
         raise record.error("an answer in this conversation is empty")
+    if any(m["role"] == "user" and _is_blank(m["content"]) for m in messages[: answers[-1]]):
+        raise record.error("a question in this conversation is empty")
     return Example(record.source, record.line, messages, answers)
 
 
@@ -84,11 +90,16 @@ def _turns(fields: Mapping[str, Any]) -> list[Any]:
     turns = [{"role": "system", "content": filled[name]} for name in _SYSTEM if name in filled]
     if whole := _first(filled, _WHOLE):
         if not isinstance(listed := _listed(filled[whole]), list):
-            raise ValueError(f"its {whole!r} should be a list of messages")
-        return turns + listed
-    if not (_first(filled, _QUESTIONS) and _first(filled, _ANSWERS)):
+            raise ValueError(f"its {whole!r} should be a list of messages, in JSON")
+        return listed if listed[:1] == turns else turns + listed
+    if not (_first(filled, _QUESTIONS) and (answers := _first(filled, _ANSWERS))):
         raise ValueError(_what_is_missing(fields, filled))
-    return turns + _history(filled.get("history", [])) + _question(filled) + _answer(filled)
+    read = {*_SYSTEM, "history", *_QUESTIONS, "context", answers, "id", ""}
+    if others := [repr(name) for name in fields if name not in read]:
+        note(f"The answer is the field {answers!r}. Not read: {excerpt(', '.join(others), 200)}.")
+    turns += _history(filled.get("history", [])) + _question(filled)
+    answer = filled[answers]
+    return turns + (answer if _are_messages(answer) else [{"role": "assistant", "content": answer}])
 
 
 def _what_is_missing(fields: Mapping[str, Any], filled: Mapping[str, Any]) -> str:
@@ -120,14 +131,6 @@ def _question(fields: Mapping[str, Any]) -> list[Any]:
     return [{"role": "user", "content": "\n\n".join(dict.fromkeys(map(_text, parts)))}]
 
 
-def _answer(fields: Mapping[str, Any]) -> list[Any]:
-    name, *others = (name for name in _ANSWERS if name in fields)
-    if others:
-        note(f"Where a record has both {name!r} and {others[0]!r}, the answer is {name!r}.")
-    answer = fields[name]
-    return list(answer) if _are_messages(answer) else [{"role": "assistant", "content": answer}]
-
-
 def _message(turn: Any) -> Message:
     if not isinstance(turn, dict) or not turn.keys() & {"content", "value", "tool_calls"}:
         raise ValueError('a message should look like {"role": "user", "content": "…"}')
@@ -144,7 +147,7 @@ def _text(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(x, dict) and "text" in x for x in value):
         return "".join(_text(part["text"]) for part in value)
     if not isinstance(value, str | int | float):
-        raise ValueError(f"{str(value)[:40]} is not text")
+        raise ValueError(f"{excerpt(str(value))} is not text")
     text = value if isinstance(value, str) else json.dumps(value)
     if stray := NOT_TEXT.search(text):
         raise ValueError(f"a message holds \\u{ord(stray[0]):04x}, which is not text")
@@ -169,9 +172,10 @@ def _are_messages(value: Any) -> bool:
 
 
 def _by_lower_name(fields: Mapping[str, Any]) -> dict[str, Any]:
-    named = {name.strip().lower(): value for name, value in fields.items()}
-    if {"user", "assistant"} <= named.keys():  # alone, a user is someone's name
-        return {"question": named["user"], "answer": named["assistant"]} | named
+    named = {name.strip().rstrip(":").lower(): value for name, value in fields.items()}
+    for asks, answers in _ONLY_TOGETHER:
+        if asks in named and answers in named and not _first(named, _QUESTIONS + _ANSWERS):
+            named["question"], named["answer"] = named.pop(asks), named.pop(answers)
     return named
 
 

@@ -27,6 +27,7 @@ _GUTENBERG = re.compile(
     r"^ ?\*{3} ?(START|END) OF TH(?:E|IS) PROJECT GUTENBERG.*\n?", re.MULTILINE | re.IGNORECASE
 )
 _MOST_OUTSIDE = 40_000  # characters; more is not the licence, but text that was joined to a book
+_FIRST_RECORDS = 10  # so that a bad one among them is named, and does not decide what a file is
 _ABOUT_DATA = re.compile("readme|licen[cs]e|dataset_info", re.IGNORECASE)
 
 Opened = tuple[Iterator[str], Iterator[Record] | None]  # the records, if it has them
@@ -44,7 +45,7 @@ class Reader:
     _opened: dict[Path, Opened] = dataclasses.field(default_factory=dict)
 
     def holds_conversations(self, path: Path) -> bool:
-        """By the first record of a file, or of any of a folder's first files of records."""
+        """By the first records of a file, or of any of a folder's first such files."""
         if self.raw or self.field:
             return False
         if path.is_dir():
@@ -54,14 +55,14 @@ class Reader:
             return False
         try:
             chunks, records = self._open(path)
-            first = next(records, None) if records else None
+            first = list(islice(records or [], _FIRST_RECORDS))
         except NotText:
             if not path.is_file():
                 raise
             return False  # reading it will say so, or a folder will skip it
         if not path.is_file():  # a pipe can be read only once
-            self._opened[path] = chunks, records and chain([first] if first else [], records)
-        return bool(first and is_conversation(first))
+            self._opened[path] = chunks, records and chain(first, records)
+        return any(map(is_conversation, first))
 
     def conversations(self, path: Path) -> Iterator[Example]:
         if not path.is_dir():

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 from referee import our_logprobs, their_logprobs
 
 import gptcli
+from docs import commands, type_in
 from gptcli.checkpoint.loading import load_model
 from gptcli.checkpoint.locate import ALIASES, locate
 from gptcli.checkpoint.vocabulary import read_tokenizer, write_tokenizer
@@ -203,3 +204,8 @@ def test_each_key_of_the_config_is_tested_or_harmless_or_refused():
         change_settings(**saved | {key: "on"})
         with pytest.raises(gptcli.GptError, match=re.escape(f"sets {key} to on")):
             load_model("adapter")
+
+
+def test_the_guide_runs_with_its_training_cut_short():
+    lines = commands("docs/fine-tuning.md")
+    type_in(f"{line} --steps 3" if line.startswith("gpt train") else line for line in lines)
