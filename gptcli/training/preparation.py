@@ -20,7 +20,7 @@ from gptcli.training import plan as planning
 from gptcli.training.conversation_set import ConversationSet
 from gptcli.training.material import AnyCorpus, Data
 from gptcli.training.presets import PRESETS, Recipe, first_weights
-from gptcli.training.record import State
+from gptcli.training.record import ADAPTER, State
 from gptcli.training.settings import TrainingSettings
 
 _SHAPE = ("tokenizer", "vocab_size", "preset", "positions", "layers", "heads", "width")
@@ -131,7 +131,9 @@ def _source(settings: TrainingSettings, folder: Folder, state: State) -> Checkpo
         )
     source = load_model(settings.source, thorough=True)
     source.require_decoder()
-    if any(folder.path.samefile(each.path) for each in source.folder.with_bases()):
+    places = [each.path.resolve() for each in source.folder.with_bases()]
+    places += [place.parent for place in places if place.name == ADAPTER]
+    if any(map(folder.path.samefile, places)):
         raise UsageError(
             "--from and -o name the same folder. Choose another -o, to keep the source."
         )

@@ -21,6 +21,7 @@ from gptcli.training.workspace import REQUEST
 
 SETTINGS, METRICS, STATE = "train.yaml", "metrics.jsonl", "run.json"
 HISTORY, RESUME, ADAPTER = "history.safetensors", "resume.safetensors", "adapter"
+_ENDS = "generation_config.json"  # the base model may not know the token that ends an answer
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,7 @@ def save(
                 (path / ADAPTER).mkdir()
                 write_adapter(path / ADAPTER, transformer, state.base[0])
                 write_tokenizer(path / ADAPTER, model.tokenizer, model.config.context)
+                (path / ADAPTER / _ENDS).write_text(json.dumps({"eos_token_id": ends}) + "\n")
             write_tensors(path / HISTORY, history)
             write_tensors(path / RESUME, resume)
             (path / SETTINGS).write_text(_yaml(settings, state), encoding="utf-8")
@@ -155,7 +157,8 @@ def save(
     for name in (REQUEST, *([] if resume else [RESUME])):
         (folder.path / name).unlink()
     if had_adapter and not state.base:  # it was of the model that has been overwritten
-        for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, "tokenizer.json", "tokenizer_config.json"):
+        vocabulary = "tokenizer.json", "tokenizer_config.json"
+        for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, _ENDS, *vocabulary):
             (folder.path / ADAPTER / name).unlink(missing_ok=True)
         with suppress(OSError):
             (folder.path / ADAPTER).rmdir()

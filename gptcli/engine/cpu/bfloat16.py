@@ -141,7 +141,9 @@ def _packer(module: Any, stored: str) -> Any:
     def unless_past(index: Any, end: Any, numbers: Any) -> Any:
         return code.select(code.icmp_signed("<", index, end), numbers, _INDEX(0))
 
-    with code.if_else(code.icmp_signed("==", along, _INDEX(size))) as (neighbours, apart):
+    # NumPy gives an axis of size 1 the stride 0.
+    tests = (code.icmp_signed("==", x, _INDEX(n)) for x, n in ((along, size), (depth, 1)))
+    with code.if_else(code.or_(*tests)) as (neighbours, apart):
         # Pairs lie side by side already: transpose 16 × 16 of them at a time.
         with neighbours, code.parts(_INDEX(_PANEL), 16) as (top, _):  # noqa: SIM117
             with code.parts(depth, 32) as (start, deep):
