@@ -38,6 +38,7 @@ compatibility: .venv/installed-dev
 	$(BIN)/uv pip install -q --python .venv-compatibility --resolution $(RESOLUTION) -e '.[test]'
 	.venv-compatibility/bin/pytest -q -n auto
 
+# The part `tune` needs policies.jsonl and policies-test.jsonl in the folder of CORPUS.
 # MANY lines go through each pretrained model. MANY=100000 takes hours on two cores.
 MANY ?= 1000
 bench: .venv-peers/installed

@@ -103,7 +103,8 @@ def test_quantized_matrices_are_near_and_the_rest_is_exact(gpt, quantize, error)
     assert gguf.LlamaFileType(field("general.file_type")).name == f"MOSTLY_{quantize.upper()}"
     for name, (kind, numbers) in tensors().items():
         is_exact = numbers.ndim == 1 or name.startswith("position")
-        rounded = "F16" if "ffn_down" in name else quantize.upper()  # its rows have 40 numbers
+        is_wider = "ffn_down" in name or "token_embd" in name  # rows of 40 numbers; GPT-2's table
+        rounded = "F16" if is_wider else quantize.upper()
         assert kind == ("F32" if is_exact else rounded)
         worst = np.abs(numbers - exact[name][1]).max()
         assert worst == 0 if is_exact else 0 < worst <= error * np.abs(numbers).max()

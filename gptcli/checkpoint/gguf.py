@@ -89,7 +89,10 @@ def _list_tensors(
     types = {}
     for name, shape in their_shapes(*architecture.layout(config)).items():
         label = str(labels.get_name(name, try_suffixes=(".weight", ".bias")))
-        types[name] = kind = _tensor_type(label, shape, file_type)
+        kind = _tensor_type(label, shape, file_type)
+        if kind is Type.Q8_0 and architecture.name == "gpt2" and shape[0] == config.vocab_size:
+            kind = Type.F16  # its logits are small differences between huge numbers
+        types[name] = kind
         in_bytes = gguf.quant_shape_to_byte_shape(shape, kind)
         writer.add_tensor_info(label, in_bytes, np.dtype(np.uint8), math.prod(in_bytes), kind)
     return types

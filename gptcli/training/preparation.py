@@ -18,6 +18,7 @@ from gptcli.running.independence import require_tokens_apart
 from gptcli.training import material, tuning
 from gptcli.training import plan as planning
 from gptcli.training.budget import Budget
+from gptcli.training.conversation_corpus import ConversationCorpus
 from gptcli.training.conversation_set import ConversationSet
 from gptcli.training.hardware import Hardware
 from gptcli.training.material import AnyCorpus, Data
@@ -65,21 +66,21 @@ def prepared(
             return stack.enter_context(tempfile.TemporaryFile(dir=folder.path))
 
         source = _source(settings, folder, state)
-        if source and settings.source:
-            rank = 0 if state.fingerprint else tuning.usual_rank(source.config)
-            settings = planning.filled(settings, lora=rank)
-            recipe = tuning.recipe_for(source.transformer, settings.lora or 0)
-        else:
-            recipe = PRESETS[settings.preset or "default"]
-        base = tuning.base_of(source) if source and settings.lora else None
-        if base and state.base and base[1] != state.base[1]:
-            raise GptError(f"{base[0]} has changed since this run began. Start a new run.")
-        settings = _with_defaults(settings, recipe)
+        recipe = PRESETS[settings.preset or "default"]
+        settings = settings if settings.source else _with_defaults(settings, recipe)
         corpus = material.read_corpus(settings, Path(state.directory), scratch())
         if state.fingerprint not in (None, corpus.fingerprint):
             raise GptError(
                 "The corpus has changed since this run began. Put it back, or start a new run."
             )
+        if source and settings.source:
+            rank = tuning.usual_rank(source.config, isinstance(corpus, ConversationCorpus))
+            settings = planning.filled(settings, lora=0 if state.fingerprint else rank)
+            recipe = tuning.recipe_for(source.transformer, settings.lora or 0)
+            settings = _with_defaults(settings, recipe)
+        base = tuning.base_of(source) if source and settings.lora else None
+        if base and state.base and base[1] != state.base[1]:
+            raise GptError(f"{base[0]} has changed since this run began. Start a new run.")
 
         device, precision = ranks.device, ranks.device.precision(settings.precision)
         hardware = Hardware(device, precision, ranks.count)

@@ -26,6 +26,7 @@ from gptcli.training.presets import PRESETS, Recipe
 from gptcli.training.settings import TrainingSettings
 
 _RANK = 16
+_FITS_A_LAPTOP = 200_000_000  # parameters
 _MOST_WORK = 1200  # with no --time: two or three minutes on two fast cores
 _MOST_ON_A_GPU = 2000  # steps
 _PASSES, _FEWEST_STEPS = 5, 100  # for conversations
@@ -50,9 +51,10 @@ _LORA = replace(
 )
 
 
-def usual_rank(config: Config) -> int:
-    """A small model has too few weights for LoRA to save anything."""
-    return _RANK if count_parameters(config) > LARGE else 0
+def usual_rank(config: Config, is_chat: bool) -> int:
+    """A small model has too few weights for LoRA to save anything. Plain text, such as a new
+    language, gains from every weight for as long as they fit a laptop."""
+    return _RANK if count_parameters(config) > (LARGE if is_chat else _FITS_A_LAPTOP) else 0
 
 
 def recipe_for(model: Transformer, rank: int) -> Recipe:
