@@ -20,7 +20,7 @@ from gptcli.checkpoint.loading import load_model
 from gptcli.errors import GptError, Note
 from gptcli.model.transformer import forward, unembed
 from gptcli.running import gradients
-from gptcli.running.gradients import loss_and_gradients
+from gptcli.running.gradients import Room, loss_and_gradients
 from gptcli.running.prediction_batches import batches
 from gptcli.text.answers import Transcriber, Transcript
 from gptcli.text.conversations import example_of
@@ -258,23 +258,21 @@ def test_rows_that_share_a_start_give_the_loss_and_gradients_of_separate_rows(sh
 
 @pytest.mark.parametrize("shape", ["gpt2", "llama3", "pythia"])
 @pytest.mark.parametrize("rows", [ROWS, [np.array(row.ids) for row in ROWS]], ids=["chat", "text"])
-@pytest.mark.parametrize("limit", ["_MOST_KEPT", "_MOST_LOGITS", "MICRO_BATCH"])
-def test_saving_memory_changes_no_gradient(monkeypatch, shape, rows, limit):
+@pytest.mark.parametrize("room", [Room(activations=2000), Room(logits=2000), Room(tokens=20)])
+def test_saving_memory_changes_no_gradient(shape, rows, room):
     model = random_model(SHAPES[shape], np.float64)
     expected = loss_and_gradients(model, rows, 1)
-    monkeypatch.setattr(gradients, limit, 20 if limit == "MICRO_BATCH" else 2000)
-    assert_same(loss_and_gradients(model, rows, 1), expected)
+    assert_same(loss_and_gradients(model, rows, 1, room=room), expected)
 
 
-def test_a_layer_that_is_computed_again_drops_the_same_activations(monkeypatch):
+def test_a_layer_that_is_computed_again_drops_the_same_activations():
     model = random_model(SHAPES["default"], np.float64)
 
-    def found():
-        return loss_and_gradients(model, ROWS, 1, gradients.Dropout(0.3, np.random.default_rng(0)))
+    def found(room):
+        dropout = gradients.Dropout(0.3, np.random.default_rng(0))
+        return loss_and_gradients(model, ROWS, 1, dropout, room=room)
 
-    expected = found()
-    monkeypatch.setattr(gradients, "_MOST_KEPT", 1)
-    assert_same(found(), expected)
+    assert_same(found(Room(activations=1)), found(Room()))
 
 
 def test_a_model_with_no_template_can_chat_afterwards(gpt):

@@ -19,7 +19,7 @@ import gptcli
 from gptcli.model.transformer import forward
 from gptcli.running.gradients import loss_and_gradients
 from gptcli.text.answers import Transcript
-from gptcli.training import run
+from gptcli.training import events, run
 from gptcli.training.settings import parse_settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::gptcli.errors.Note")
@@ -34,7 +34,7 @@ def tune(output="m", **settings):
 def stop_at(step, folder, **settings):
     stop, given = threading.Event(), {"corpus": chat_file(), "from": "base", "lora": 2, "steps": 20}
     for event in run.train(parse_settings(given | settings), Path(folder), stop=stop):
-        if isinstance(event, run.Progress) and event.step == step:
+        if isinstance(event, events.Progress) and event.step == step:
             stop.set()
     return event
 
@@ -116,7 +116,7 @@ def test_the_adapter_stops_where_the_merged_model_does():
 def test_resuming_ends_on_the_same_weights(gpt, more, monkeypatch):
     chat_model()
     whole = stop_at(None, "whole", **more)
-    assert stop_at(7, "m", **more) == run.Saved(Path("m"), 7)
+    assert stop_at(7, "m", **more) == events.Saved(Path("m"), 7)
     assert gpt("generate", "--chat", "ciao", "-n", 3, "-m", "m").status == 0
     monkeypatch.chdir("base")
     resumed = gpt("train", "--resume", "-o", "../m", "--json").json
@@ -177,7 +177,7 @@ def test_an_adapter_can_be_tuned_further_but_not_in_its_own_place(gpt):
 
 def test_it_says_at_the_start_when_the_time_cannot_be_kept(monkeypatch):
     chat_model()
-    monkeypatch.setattr(run.sizing, "machine_speed", lambda *_: 1e-9)
+    monkeypatch.setattr("gptcli.training.hardware.Hardware.work_in", lambda *_: 1e-9)
     with pytest.warns(gptcli.errors.Note) as notes:
         heard = []
         tune(time=5, steps=3, progress=lambda _: heard.append([str(x.message) for x in notes]))

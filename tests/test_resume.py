@@ -21,7 +21,7 @@ from helpers import (
     weights_of,
 )
 
-from gptcli.training import run
+from gptcli.training import events, run
 from gptcli.training.settings import parse_settings
 
 resource = pytest.importorskip("resource", reason="POSIX signals and limits")
@@ -30,7 +30,7 @@ resource = pytest.importorskip("resource", reason="POSIX signals and limits")
 def stop_at(step, folder, **settings):
     stop = threading.Event()
     for event in run.train(parse_settings(settings), Path(folder), stop=stop):
-        if isinstance(event, run.Progress) and event.step == step:
+        if isinstance(event, events.Progress) and event.step == step:
             stop.set()
     return event
 
@@ -55,8 +55,8 @@ def wait_for(path):
 def test_resuming_ends_on_the_same_weights(gpt, more, monkeypatch):
     saved_model("source", SHAPES["pythia"])
     settings = {"corpus": corpus_file(), "steps": 30, **more}
-    assert isinstance(stop_at(None, "whole", **settings), run.Trained)
-    assert stop_at(11, "m", **settings) == run.Saved(Path("m"), 11)
+    assert isinstance(stop_at(None, "whole", **settings), events.Trained)
+    assert stop_at(11, "m", **settings) == events.Saved(Path("m"), 11)
     assert gpt("generate", "", "-n", 3).status == 0
     gpt("train", "--resume", "--steps", 99).refused(2, "--from")
     monkeypatch.chdir("source")

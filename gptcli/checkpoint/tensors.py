@@ -101,7 +101,7 @@ def stream_tensors(
     for name, shape in shapes.items():
         offsets = [end, end := end + 4 * math.prod(shape)]
         header[name] = {"dtype": "F32", "shape": shape, "data_offsets": offsets}
-    text = json.dumps(header).encode()
+    text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)

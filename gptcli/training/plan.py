@@ -203,7 +203,7 @@ def make_plan(
     tokens = work / sizing.work_a_token(config, usual_row, frozen=bool(rank))
 
     # More work goes both into more steps and into larger ones.
-    usual_step = min(5 * tokens**0.5, 2**19) if gpus else min(1.4 * tokens**0.5, 16384)
+    usual_step = min(3.5 * tokens**0.5, 2**19) if gpus else min(1.4 * tokens**0.5, 16384)
     if settings.source and count_parameters(config) > LARGE:
         usual_step = 4096 * gpus
     usual_step = max(min(usual_step, data.distinct_tokens / 32), 512)
