@@ -50,7 +50,17 @@ def load(
         loaded = edited(loaded, heads, steer, steer_layer, strength, rope_scale)
     transformer = replace(loaded.transformer, precision=usable_precision(precision))
     loaded = replace(loaded, transformer=transformer)
-    return GPT(loaded.packed(int8=True) if quantize else loaded, chat)
+    opened = GPT(loaded.packed(int8=True) if quantize else loaded, chat)
+    opened._options |= {
+        "quantize": quantize,
+        "precision": transformer.precision,
+        "ablate": ablate,
+        "steer": steer,
+        "steer_layer": steer_layer,
+        "steer_strength": steer_strength,
+        "rope_scale": rope_scale,
+    }
+    return opened
 
 
 class GPT(Writing, Vectors, Inside):
@@ -59,6 +69,7 @@ class GPT(Writing, Vectors, Inside):
     A list of those gives a list of results.
     """
 
+    @checked
     def summary(self) -> "Summary":
         from gptcli.analysis.summary import summarize
 
