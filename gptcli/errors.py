@@ -2,6 +2,9 @@
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 NEEDS_TEXT = "This needs some text. Give it as an argument, with -i FILE, or on stdin."
 
@@ -59,7 +62,23 @@ class Note(_Said, UserWarning):
     """Something to know about a result. The command line prints each once, on stderr."""
 
 
+_keepers: ContextVar[tuple[list[str], ...]] = ContextVar("keepers", default=())
+
+
+@contextmanager
+def notes_kept(kept: list[str], *, alone: bool = False) -> Iterator[None]:
+    """Notes in this block also go into `kept`; with `alone`, into no outer block's list."""
+    token = _keepers.set((kept,) if alone else (*_keepers.get(), kept))
+    try:
+        yield
+    finally:
+        _keepers.reset(token)
+
+
 def note(message: str) -> None:
+    for kept in _keepers.get():
+        if message not in kept:
+            kept.append(message)
     warnings.warn(message, Note, stacklevel=2)
 
 

@@ -19,10 +19,14 @@ from gptcli.limits import require_memory
 from gptcli.model.config import Config
 from gptcli.model.taps import Taps, capture, chain, matching_names, shape_of
 from gptcli.model.transformer import final_norm, forward, unembed
+from gptcli.result import Result, brief, short_repr
 
 
-class Activations(dict[str, Array]):
+class Activations(dict[str, Array], Result):
     """Arrays by the names of activations."""
+
+    def __repr__(self) -> str:
+        return short_repr(self, [f"{name}: {brief(array)}" for name, array in self.items()])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         if Path(path).suffix.lower() != ".safetensors":

@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 
 from gptcli.analysis.explanation import head_activations, of_head, pattern_rows
+from gptcli.analysis.whole_pass import MOST_VALUES, WholePass, too_large, values_in, whole_pass
 from gptcli.arrays import Array, largest
 from gptcli.checkpoint.loading import Checkpoint, as_batch
 from gptcli.errors import check_index
+from gptcli.model.config import Config
 from gptcli.model.probabilities import softmax
 from gptcli.model.taps import Look, activation_names, shape_of
 from gptcli.model.transformer import final_norm, forward
@@ -32,13 +34,25 @@ class Trace(Result):
     layer: int  # the one that is shown in full; of the others, only the output is
     stages: list[Stage]
     prediction: list[tuple[str, float]]  # empty for an encoder
+    config: Config
+    whole: WholePass | None  # every number, if it was kept
 
 
-def trace(model: Checkpoint, text: str, layer: int = 0, position: int | None = None) -> Trace:
+def trace(
+    model: Checkpoint,
+    text: str,
+    layer: int = 0,
+    position: int | None = None,
+    whole: bool | None = False,
+) -> Trace:
+    """`whole` keeps every number too. None does so if they are not too many."""
     config, tokens = model.config, model.read(text)
     check_index("layer", layer, config.layers)
     count = len(tokens)
     position = check_index("position", count - 1 if position is None else position, count)
+    fits = values_in(config, count) <= MOST_VALUES
+    if whole and not fits:
+        raise too_large(config, count)
     stages = [Stage("ids", [count], list(tokens.ids[:_SAMPLE]))]
 
     shown = (f"blocks.{layer}.", "embed", "pos_embed", "ln_")
@@ -79,4 +93,5 @@ def trace(model: Checkpoint, text: str, layer: int = 0, position: int | None = N
         prediction = list(
             zip(model.tokenizer.labels(best), probabilities[best].tolist(), strict=True)
         )
-    return Trace(tokens.labels, tokens.ids, position, layer, stages, prediction)
+    kept = whole_pass(model, tokens.ids) if fits and whole is not False else None
+    return Trace(tokens.labels, tokens.ids, position, layer, stages, prediction, config, kept)

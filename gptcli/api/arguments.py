@@ -6,7 +6,7 @@ import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from types import UnionType
 from typing import (
     Annotated,
@@ -21,6 +21,7 @@ from typing import (
     get_type_hints,
 )
 
+from gptcli.api.origins import with_origin
 from gptcli.errors import UsageError
 
 Arguments = ParamSpec("Arguments")
@@ -41,19 +42,26 @@ Index = Annotated[int, AtLeast(0)]
 
 
 def checked(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
-    """A wrong argument is a UsageError. NumPy's numbers and any iterable become Python's own."""
+    """A wrong argument is a UsageError. NumPy's numbers and any iterable become Python's own.
+
+    A result remembers the call, so that its figure can say what it shows.
+    """
 
     @cache
-    def expected() -> tuple[inspect.Signature, dict[str, Any]]:
+    def expected() -> tuple[inspect.Signature, dict[str, Any], dict[str, Any]]:
         hints = {name: x for name, x in function.__annotations__.items() if name != "return"}
         for name, hint in list(hints.items()):
             if get_origin(hint) is Unpack:
                 hints |= get_type_hints(get_args(hints.pop(name))[0], include_extras=True)
-        return inspect.signature(function), hints
+        signature = inspect.signature(function)
+        defaults = {
+            n: p.default for n, p in signature.parameters.items() if p.default is not p.empty
+        }
+        return signature, hints, defaults
 
     @wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
-        signature, hints = expected()
+        signature, hints, defaults = expected()
         for name in kwargs.keys() - hints.keys():
             near = difflib.get_close_matches(name, hints, 1, 0.5)
             advice = f"Did you mean {near[0]}?" if near else f"It has: {', '.join(hints)}."
@@ -69,7 +77,9 @@ def checked(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outco
                 bound.arguments[name] = [argument(name, x, hints[name]) for x in value]
             elif name in hints:
                 bound.arguments[name] = argument(name, value, hints[name])
-        return function(*bound.args, **bound.kwargs)
+        given = defaults | bound.arguments | bound.kwargs
+        outcome: Outcome = with_origin(partial(function, *bound.args, **bound.kwargs), given)
+        return outcome
 
     return call
 

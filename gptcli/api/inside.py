@@ -97,6 +97,7 @@ class Inside(Loaded):
             return scores
         return [replace(each, by_position=context_use(self._ready(), each)) for each in scores]
 
+    @checked
     def score_chat(self, conversations: str | os.PathLike[str] | Iterable[Any]) -> "ChatScore":
         """The assistant's turns in a file of records, or in a list of records or chat histories."""
         from gptcli.analysis.answer_scores import score_answers
@@ -151,12 +152,19 @@ class Inside(Loaded):
 
     @one_or_many
     def trace(
-        self, text: Texts, *, layer: Index = 0, position: Index | None = None
+        self,
+        text: Texts,
+        *,
+        layer: Index = 0,
+        position: Index | None = None,
+        whole: bool | None = None,
     ) -> "list[Trace]":
+        """`whole` keeps every number, for the diagram. Unset, it does for one text that fits."""
         from gptcli.analysis.trace import trace
 
         model, texts = self._ready_for(text)
-        return [trace(model, one, layer, position) for one in texts]
+        whole = False if whole is None and len(texts) > 1 else whole
+        return [trace(model, one, layer, position, whole) for one in texts]
 
     @one_or_many
     def lens(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from gptcli.api.arguments import Count, checked
+from gptcli.api.origins import made_from
 from gptcli.api.vocabulary import Name, model_name
 from gptcli.checkpoint.locate import locate
 from gptcli.errors import UsageError
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 def summary(model: Name = None) -> "Summary":
     from gptcli.analysis.summary import summarize
 
-    return summarize(name := model_name(model), locate(name))
+    return made_from(name := model_name(model), summarize(name, locate(name)))
 
 
 @checked
@@ -37,8 +38,9 @@ def positions(
     if (kind and model) or (width and not kind):
         raise UsageError("Choose a model's own positions, or a scheme with --kind and --width.")
     if kind:
-        return fixed_positions(kind, width or 64, context or 64)
-    return model_positions(open_transformer(locate(model_name(model))), context)
+        return made_from("none: a fixed scheme", fixed_positions(kind, width or 64, context or 64))
+    name = model_name(model)
+    return made_from(name, model_positions(open_transformer(locate(name)), context))
 
 
 @checked
@@ -66,7 +68,8 @@ def cost(
         _, config = read_config(
             locate(name := model_name(model), weights=False).json("config.json")
         )
-    return costs.cost(f"{name}, resized" if sizes else name, costs.resized(config, sizes), context)
+    name = f"{name}, resized" if sizes else name
+    return made_from(name, costs.cost(name, costs.resized(config, sizes), context))
 
 
 @checked
@@ -74,7 +77,7 @@ def history(model: Name = None) -> "History":
     """How its training went."""
     from gptcli.analysis.history import history
 
-    return history(name := model_name(model), locate(name, weights=False))
+    return made_from(name := model_name(model), history(name, locate(name, weights=False)))
 
 
 @checked
@@ -82,4 +85,4 @@ def drift(words: Sequence[str], model: Name = None, *, axes: Sequence[int] = (0,
     """How these words' embeddings moved during its training."""
     from gptcli.analysis.history import drift
 
-    return drift(locate(model_name(model), weights=False), words, axes)
+    return made_from(name := model_name(model), drift(locate(name, weights=False), words, axes))

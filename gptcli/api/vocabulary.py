@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from gptcli.api.arguments import Index, checked
 from gptcli.api.inputs import Texts, as_strings, one_or_many
+from gptcli.api.origins import made_from, origin_of
 from gptcli.checkpoint.locate import default_model, local_names, locate
 from gptcli.checkpoint.vocabulary import read_tokenizer
-from gptcli.errors import UsageError
+from gptcli.errors import UsageError, notes_kept
+from gptcli.result import Origin
 from gptcli.text.stream import decode_numbers
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.text.tokens import Tokens
@@ -26,7 +28,8 @@ def local_models() -> list[str]:
 
 
 def model_name(model: Name) -> str:
-    return default_model() if model is None else os.fspath(model)
+    with notes_kept([], alone=True):  # a caption names the model, and need not say why
+        return default_model() if model is None else os.fspath(model)
 
 
 @checked
@@ -41,9 +44,18 @@ def load_tokenizer(
 class Vocabulary:
     def __init__(self, name: str, tokenizer: Tokenizer, chat: bool = False) -> None:
         self.name, self._tokenizer, self._chat = name, tokenizer, chat
+        self._options: dict[str, Any] = {  # how it was opened, for captions
+            "chat": chat,
+            "bos": tokenizer.bos,
+            "allow_special": tokenizer.allow_special,
+        }
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+    def origin(self, **inputs: str) -> Origin:
+        """What a figure says of a plain value, such as a count, that came from these inputs."""
+        return origin_of(self, inputs, {}, [])
 
     @one_or_many
     def tokenize(self, text: Texts) -> list[Tokens]:
@@ -97,4 +109,6 @@ def compare_tokenizers(text: str, models: Sequence[Vocabulary | Name]) -> "Cutti
     opened = [each if isinstance(each, Vocabulary) else load_tokenizer(each) for each in models]
     if any(each._chat for each in opened):
         raise UsageError("Each chat template makes another text, so --chat takes one -m.")
-    return cut({each.name: each._tokenizer for each in opened}, text)
+    cuttings = cut({each.name: each._tokenizer for each in opened}, text)
+    options = {name: any(x._options[name] for x in opened) for name in ("bos", "allow_special")}
+    return made_from(", ".join(each.name for each in opened), cuttings, **options)

@@ -61,7 +61,7 @@ def attend_command(
         out.show(map(ExplanationView, rows), many=source.lines)
         return
 
-    from gptcli.views.attention import THUMBNAIL, AttentionView
+    from gptcli.views.attention import FIGURE_THUMBNAIL, THUMBNAIL, AttentionView
 
     drawn = out.format == ".svg" or (not out.format and terminal.is_rich())
     results = (
@@ -72,7 +72,7 @@ def attend_command(
             words=words,
             no_sink=no_sink,
             each_head=each or out.format not in ("", ".csv", ".svg"),
-            shrink_to=THUMBNAIL if drawn else None,
+            shrink_to={".svg": FIGURE_THUMBNAIL}.get(out.format, THUMBNAIL) if drawn else None,
         )
         for one in source.texts(text)
     )

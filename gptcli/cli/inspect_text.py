@@ -127,9 +127,12 @@ def trace_command(
 ) -> None:
     """Follow a text through the forward pass, stage by stage.
 
+    With -o FILE.html, the whole pass is one interactive diagram.
+
     \b
     Examples:
       gpt inspect trace "sono andato a pesca"
+      gpt inspect trace "il gatto mangia il" -o pass.html
       gpt inspect trace "il gatto" --activation "*.attn.pattern" -o patterns.safetensors
     """
     from gptcli.views.trace import TraceView
@@ -141,9 +144,10 @@ def trace_command(
         )
     model = running.load()
     if not (saving and out.output):
+        whole = {".html": True, ".svg": None}.get(out.format, False)
         out.show(
             (
-                TraceView(model.trace(one, layer=layer, position=position))
+                TraceView(model.trace(one, layer=layer, position=position, whole=whole))
                 for one in source.texts(text)
             ),
             many=source.lines,

@@ -29,6 +29,10 @@ class Output:
         """A file's extension, or "" for text on stdout."""
         return self.output.suffix.lower() if self.output else ".json" if self.json else ""
 
+    @property
+    def is_figure(self) -> bool:
+        return self.format in (".svg", ".html")
+
     def show(self, views: "Iterable[View]", *, many: bool = False) -> None:
         """`views` may be lazy: the destination is checked before any of them is computed."""
         from gptcli.views.formats import json_parts, save

@@ -60,7 +60,7 @@ def is_rich() -> bool:
 
 @cache
 def console(stderr: bool = False) -> "Console":
-    from gptcli.views.pages import literal_console
+    from gptcli.views.console import literal_console
 
     return literal_console(file=sys.stderr if stderr else sys.stdout)
 

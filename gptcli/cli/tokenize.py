@@ -14,6 +14,7 @@ from gptcli.errors import NEEDS_TEXT, UsageError
 
 if TYPE_CHECKING:
     from gptcli import Vocabulary
+    from gptcli.views.view import View
 
 
 def tokenize_command(
@@ -62,7 +63,9 @@ def tokenize_command(
     def texts() -> Iterable[str]:
         return source.texts(text) if source.lines else [source.whole(text) or next(chunks())]
 
-    if decode:
+    if out.is_figure and not (others or steps or source.lines):
+        out.show(_captioned(tokenizer, one, decode, count) for one in texts())
+    elif decode:
         _decode(
             tokenizer, ([one] for one in texts()) if source.lines else [chunks()], out, source.lines
         )
@@ -87,6 +90,18 @@ def tokenize_command(
         )
     else:
         _encode(tokenizer, chunks(), out, count)
+
+
+def _captioned(tokenizer: "Vocabulary", text: str, decode: bool, count: bool) -> "View":
+    """A figure quotes its input, so that is read whole."""
+    from gptcli.views.tokens import TokensView, ValueView
+
+    if decode:
+        return ValueView("text", "".join(tokenizer.iter_decode([text])), tokenizer.origin(ids=text))
+    if count:
+        return ValueView("count", tokenizer.count(text), tokenizer.origin(text=text))
+    tokens = tokenizer.tokenize(text)
+    return TokensView(tokens.ids, lambda _: tokens.labels, tokens.origin)
 
 
 def _encode(tokenizer: "Vocabulary", chunks: Iterable[str], out: Output, count: bool) -> None:

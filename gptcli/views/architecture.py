@@ -11,8 +11,13 @@ from gptcli.analysis.summary import Summary
 from gptcli.limits import format_bytes
 from gptcli.model.config import Config
 from gptcli.views.style import ORANGE, bar, caption, magnitude, percent, table, title
-from gptcli.views.view import Drawing, Row, View
+from gptcli.views.view import Cells, Drawing, Row, View
 
+HOW_IT_COUNTS = (
+    "Doubling the text doubles the matrices' work and the cache, and quadruples attention's. "
+    "A multiply-add counts as two FLOPs, masked pairs as none, and the cache at 16 bits. "
+    "* is the model's own context."
+)
 _ACTIVATIONS = {
     "relu": "ReLU",
     "relu2": "ReLU²",
@@ -20,6 +25,10 @@ _ACTIVATIONS = {
     "gelu": "GELU",
     "gelu_tanh": "GELU (tanh)",
 }
+
+
+def activation_name(config: Config) -> str:
+    return _ACTIVATIONS.get(config.activation, config.activation)
 
 
 def _sizes(config: Config) -> dict[str, int]:
@@ -61,22 +70,23 @@ class SummaryView(View):
         return self._facts().items()
 
     def draw(self, width: int) -> Drawing:
+        yield from (title(self.heading()), "")
+        yield table(("", ""), ([caption(name), fact] for name, fact in self.described().items()))
+        yield from ("", _parts_table(self.result.parts, width), "", table(*self.tensors()))
+
+    def heading(self) -> str:
+        summary, kind = self.result, "decoder" if self.result.config.causal else "encoder"
+        return f"{summary.name}: {summary.parameters:,} parameters ({summary.architecture} {kind})"
+
+    def described(self) -> dict[str, str]:
         summary, c = self.result, self.result.config
-        kind = "decoder" if c.causal else "encoder"
-        yield from (
-            title(
-                f"{summary.name}: {summary.parameters:,} parameters ({summary.architecture} {kind})"
-            ),
-            "",
-        )
         sharing = f", sharing {c.kv_heads} sets of keys and values" if c.kv_heads < c.heads else ""
         cache = f"; a full KV cache {format_bytes(summary.kv_cache_bytes)}" if c.causal else ""
-        facts = {
+        return {
             "layers": f"{c.layers}, each of width {c.width}",
             "attention": f"{c.heads} heads of {c.head_width}{sharing}",
             "feed-forward": (
-                f"{c.width} → {c.mlp_width} → {c.width}, "
-                f"{'gated ' * c.gated}{_ACTIVATIONS[c.activation]}"
+                f"{c.width} → {c.mlp_width} → {c.width}, {'gated ' * c.gated}{activation_name(c)}"
             ),
             "norm": (
                 f"{'RMSNorm' if c.norm == 'rms' else 'LayerNorm'}, "
@@ -90,20 +100,17 @@ class SummaryView(View):
                 f"weights {format_bytes(summary.weight_bytes)} in {summary.tensors[0].dtype}{cache}"
             ),
         }
-        yield table(("", ""), ([caption(name), fact] for name, fact in facts.items()))
-        yield from ("", _parts_table(summary.parts, width), "")
-        yield table(
-            ("tensor", ">shape", ">copies"),
-            (
-                [
-                    t.name.replace("blocks.0.", "blocks.*."),
-                    " × ".join(map(str, t.shape)),
-                    str(c.layers if "blocks" in t.name else 1),
-                ]
-                for t in summary.tensors
-                if t.name.startswith("blocks.0.") or not t.name.startswith("blocks.")
-            ),
-        )
+
+    def tensors(self) -> Cells:
+        return ("tensor", ">shape", ">copies"), [
+            [
+                t.name.replace("blocks.0.", "blocks.*."),
+                " × ".join(map(str, t.shape)),
+                str(self.result.config.layers if "blocks" in t.name else 1),
+            ]
+            for t in self.result.tensors
+            if t.name.startswith("blocks.0.") or not t.name.startswith("blocks.")
+        ]
 
     def _facts(self) -> dict[str, Any]:
         s = self.result
@@ -143,10 +150,7 @@ class CostView(View):
     def draw(self, width: int) -> Drawing:
         cost, c = self.result, self.result.config
         yield title(f"{cost.name}: {cost.parameters:,} parameters")
-        yield caption(
-            f"{c.layers} layers of width {c.width:,}, {c.heads} heads, {c.vocab_size:,} "
-            f"tokens; {format_bytes(2 * cost.parameters)} at 16 bits."
-        )
+        yield caption(f"{self.shape()}.")
         yield from (
             "",
             _parts_table(cost.parts, width),
@@ -180,9 +184,11 @@ class CostView(View):
             ),
         )
         yield ""
-        yield caption(
-            "Doubling the text doubles the matrices' work and the cache, and "
-            "quadruples attention's. "
-            "A multiply-add counts as two FLOPs, masked pairs as none, and the cache at 16 bits. "
-            "* is the model's own context."
+        yield caption(HOW_IT_COUNTS)
+
+    def shape(self) -> str:
+        c = self.result.config
+        return (
+            f"{c.layers} layers of width {c.width:,}, {c.heads} heads, {c.vocab_size:,} "
+            f"tokens; {format_bytes(2 * self.result.parameters)} at 16 bits"
         )

@@ -1,6 +1,5 @@
 """Attention as a heat map: numbers for a short text, shades and links for a long one."""
 
-import base64
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -10,17 +9,14 @@ import numpy as np
 
 from gptcli.analysis.attention import Attention, run_starts, shrunk
 from gptcli.arrays import Array, largest
-from gptcli.errors import GptError
-from gptcli.views.escaping import Token, token_text
+from gptcli.views.escaping import Token
 from gptcli.views.grid import grid, grid_fits
-from gptcli.views.pages import render
 from gptcli.views.style import (
     GREY,
     bar,
     caption,
     counted,
     fitted,
-    heat_colour,
     line,
     quoted,
     shades,
@@ -31,8 +27,7 @@ from gptcli.views.style import (
 )
 from gptcli.views.view import Drawing, Row, View, plain_row
 
-THUMBNAIL = 12
-MOST_PAGE_VALUES = 40_000_000
+THUMBNAIL, FIGURE_THUMBNAIL = 12, 40  # the most rows of one, in a terminal and in a figure
 _SINK = 0.3
 
 
@@ -69,7 +64,7 @@ class AttentionView(View):
     def draw(self, width: int) -> Drawing:
         result, labels = self.result, self._labels
         unit = "word" if result.words else "token"
-        yield title(f"Attention: {self._selection()}")
+        yield title(f"Attention: {self.selection()}")
         yield caption(
             f"{counted(len(labels), unit)}. Rows look, columns are looked at; "
             "each row sums to 100%."
@@ -96,25 +91,6 @@ class AttentionView(View):
                 "--no-sink leaves it out."
             )
 
-    def html(self) -> str | None:
-        result = self.result
-        assert result.attention is not None
-        if result.attention.size > MOST_PAGE_VALUES:
-            raise GptError(
-                f"The page would hold {result.attention.size:,} numbers, and the limit is "
-                f"{MOST_PAGE_VALUES:,}. Choose fewer heads with --layer or --head, "
-                "or shorten the text."
-            )
-        data = {
-            "tokens": [token_text(token) for token in result.tokens],
-            "layers": result.layers,
-            "heads": result.heads,
-            "causal": result.causal,
-            "ramp": [heat_colour(level / 32) for level in range(33)],
-            "packed": base64.b64encode(np.rint(result.attention * 65535).astype("<u2")).decode(),
-        }
-        return render("attention.html", data=data)
-
     @property
     def _labels(self) -> list[Token]:
         return list(map(Token, self.result.tokens))
@@ -126,14 +102,19 @@ class AttentionView(View):
             float(np.mean(1 / np.arange(2, max(count, 2) + 1))) if self.result.causal else 1 / count
         )
 
-    def _selection(self) -> str:
+    def scope(self) -> str:
+        """The heads that the result holds."""
         layers, heads = self.result.layers, self.result.heads
         if len(layers) == len(heads) == 1:
             return f"head {layers[0]}.{heads[0]}"
         where = f"{_listed('layer', layers)}, {_listed('head', heads)}"
-        return (
-            f"{'each' if self.thumbnails else 'mean'} of {len(layers) * len(heads)} heads ({where})"
-        )
+        return f"{len(layers) * len(heads)} heads ({where})"
+
+    def selection(self) -> str:
+        """What the drawing shows of them."""
+        if len(self.result.layers) == len(self.result.heads) == 1:
+            return self.scope()
+        return f"{'each' if self.thumbnails else 'mean'} of {self.scope()}"
 
     def _numbers(self, width: int) -> Drawing:
         result, labels = self.result, self._labels

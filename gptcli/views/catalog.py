@@ -26,6 +26,7 @@ from gptcli.views import (
 from gptcli.views.view import View
 
 _VIEWS: dict[str, Callable[[Any], View]] = {
+    "Activations": trace.ActivationsView,
     "Attention": attention.AttentionView,
     "Attribution": causes.AttributionView,
     "ChatScore": lambda score: answers.ChatScoreView([score]),
@@ -48,7 +49,7 @@ _VIEWS: dict[str, Callable[[Any], View]] = {
     "Similarities": embedding.SimilaritiesView,
     "Summary": architecture.SummaryView,
     "TokenVectors": embedding.TokenVectorsView,
-    "Tokens": lambda cut: tokens.TokensView(cut.ids, lambda _: cut.labels),
+    "Tokens": lambda cut: tokens.TokensView(cut.ids, lambda _: cut.labels, cut.origin),
     "Trace": trace.TraceView,
     "Trained": training.ReportView,
     "WordMap": word_map.WordMapView,

@@ -1,4 +1,4 @@
-"""Line and scatter charts, for the terminal and as SVG."""
+"""Line and scatter charts, and how a terminal draws them. svg/plot.py draws them as figures."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,6 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from gptcli.views.escaping import in_place, visible
-from gptcli.views.pages import render
 from gptcli.views.style import GREY, SERIES, caption, fitted, line, magnitude, widest
 from gptcli.views.view import Drawing
 
@@ -77,41 +76,6 @@ class Chart:
             yield Text("   ").join(keys)
         if crowded:
             yield caption("No room for: " + ", ".join(crowded))
-
-    def svg(self) -> str:
-        (left, right), (bottom, top) = self._bounds
-
-        def pixels(point: Point) -> Point:
-            x, y = self._place(point)
-            return round(90 + 620 * x, 1), round(440 - 360 * y, 1)
-
-        fractions = [i / 4 for i in range(5)] if self.series else []
-        x_values = [left + (right - left) * f for f in fractions]
-        return render(
-            "chart.svg",
-            chart=self,
-            title=visible(self.title),
-            x_ticks=[
-                (90 + 620 * f, magnitude(2**x if self.log_x else x))
-                for f, x in zip(fractions, x_values, strict=True)
-            ],
-            y_ticks=[(440 - 360 * f, f"{bottom + (top - bottom) * f:.2f}") for f in fractions],
-            series=[
-                (visible(s.name), [pixels(p) for p in s.points], s.marked, group_colour(i))
-                for i, s in enumerate(self.series)
-            ],
-            trails=[
-                ([pixels(p) for p in each.trail], group_colour(each.group))
-                for each in self.labels
-                if each.trail
-            ],
-            labels=_spread(
-                [
-                    (visible(each.text), pixels(each.point), group_colour(each.group))
-                    for each in self.labels
-                ]
-            ),
-        )
 
     @cached_property
     def _bounds(self) -> tuple[Point, Point]:
@@ -182,21 +146,6 @@ class _Canvas:
     def _is_free(self, row: int, column: int, size: int) -> bool:
         inside = 0 <= row < self.height and 0 <= column <= self.width - size
         return inside and not any((row, column + i) in self._cells for i in range(-1, size + 1))
-
-
-def _spread(labels: list[tuple[str, Point, str]]) -> list[tuple[str, Point, float, str]]:
-    """Give each label a height near its point at which it covers no other."""
-    placed: list[tuple[str, Point, float, str]] = []
-    for text, (x, y), colour in labels:
-        near = [
-            h
-            for t, (u, _), h, _ in placed
-            if u - 9 * cell_len(text) - 8 < x < u + 9 * cell_len(t) + 8
-        ]
-        heights = (y + 15 * step for step in sorted(range(-4, 5), key=abs))
-        height = next((h for h in heights if all(abs(h - other) >= 14 for other in near)), y)
-        placed.append((text, (x, y), height, colour))
-    return placed
 
 
 def group_colour(index: int) -> str:

@@ -12,7 +12,6 @@ from typing import Any
 from gptcli.errors import UsageError
 from gptcli.files import replacing
 from gptcli.views.escaping import spreadsheet_cell
-from gptcli.views.pages import PICTURE_WIDTH, render, terminal_svg
 from gptcli.views.view import View, fields_of
 
 _RAW_CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")  # legal in JSON
@@ -95,18 +94,19 @@ def _npy(path: Path, views: Iterable[View], many: bool) -> None:
         np.lib.format.write_array_header_1_0(file, header)
 
 
-def _picture(view: View) -> str:
-    return view.svg() or terminal_svg(view.draw(PICTURE_WIDTH))
-
-
 def _svg(path: Path, views: Iterable[View], many: bool) -> None:
+    from gptcli.views.figures.catalog import figure_of
+
     (view,) = views
-    path.write_text(_picture(view), encoding="utf-8")
+    path.write_text(figure_of(view).svg(), encoding="utf-8")
 
 
 def _html(path: Path, views: Iterable[View], many: bool) -> None:
+    from gptcli.views.figures.catalog import figure_of
+    from gptcli.views.pages import page
+
     (view,) = views
-    path.write_text(view.html() or render("picture.html", picture=_picture(view)), encoding="utf-8")
+    path.write_text(page(figure_of(view)), encoding="utf-8")
 
 
 def save(path: Path, views: Iterable[View], many: bool = False) -> None:

@@ -12,6 +12,7 @@ from gptcli.views.style import GREY, bar, caption, fitted, heat_style, line, per
 from gptcli.views.view import Drawing, Row, View, fields_of
 
 _GUESS = 16
+HOW_IT_READS = "Each layer's stream goes through the final norm and the output layer."
 
 
 @dataclass
@@ -40,7 +41,7 @@ class LensView(View):
         yield ""
         if lens.settled is not None:
             yield caption(f"{quoted(lens.target)} comes first from layer {lens.settled} on.")
-        yield caption("Each layer's stream goes through the final norm and the output layer.")
+        yield caption(HOW_IT_READS)
 
 
 def draw_layers(lens: Lens, width: int) -> Iterator[Text]:

@@ -1,55 +1,48 @@
-"""Self-contained HTML and SVG, from the templates beside this file."""
+"""A figure as one HTML file that needs no network."""
 
-import io
-from collections.abc import Iterable
-from typing import Any
+from functools import cache
 
-from rich.console import Console, RenderableType
+import jinja2
+from markupsafe import Markup
 
-PICTURE_WIDTH = 80
-# rich's own template fetches a font from the web and draws a window frame.
-_TERMINAL_SVG = """\
-<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1010 {terminal_height}" width="1010">
-<style>
-.{unique_id}-matrix {{ font: {char_height}px Menlo, Consolas, "DejaVu Sans Mono", monospace }}
-{styles}
-</style>
-<defs>{lines}</defs>
-<rect width="100%" height="100%" rx="6" fill="#fff"/>
-<g transform="translate(17, 0)">{backgrounds}
-<g class="{unique_id}-matrix">{matrix}</g></g>
-</svg>
-"""
+from gptcli.views.escaping import visible
+from gptcli.views.svg.canvas import Canvas
+from gptcli.views.svg.figure import Figure, svg_element
+from gptcli.views.svg.lettering import FONT
+from gptcli.views.svg.theme import NAMED
+
+# A figure is laid out for each, and page.css shows the one that suits the window.
+WIDTHS = {"wide": 1120, "medium": 680, "narrow": 358}
 
 
-def render(template: str, **values: Any) -> str:
-    import jinja2
+def page(figure: Figure) -> str:
+    shared = {
+        "title": visible(figure.title),
+        "model": visible(figure.origin.model),
+        "facts": figure.facts(),
+        "note": visible(figure.note),
+        "colours": NAMED,
+        "font": Markup(FONT),
+    }
+    if figure.interactive:
+        name, values = figure.interactive
+        return _templates().get_template(f"{name}.html").render({**shared, **values()}) + "\n"
+    layouts = {name: inline(figure.body(width), width) for name, width in WIDTHS.items()}
+    template = _templates().get_template("static.html")
+    return template.render(**shared, layouts=layouts, data={"svg": figure.svg()}) + "\n"
 
+
+def inline(canvas: Canvas, width: int) -> Markup:
+    """A canvas has escaped its text already."""
+    return Markup(svg_element(canvas, width))
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    loader = jinja2.PackageLoader("gptcli.views")
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("gptcli.views"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
-    return environment.get_template(template).render(**values) + "\n"
-
-
-def literal_console(**options: Any) -> Console:
-    """A console that reads nothing into text: no markup, emoji codes or highlighting."""
-    return Console(markup=False, emoji=False, highlight=False, **options)
-
-
-def terminal_svg(drawing: Iterable[RenderableType]) -> str:
-    from rich.terminal_theme import DEFAULT_TERMINAL_THEME
-
-    console = literal_console(
-        file=io.StringIO(),
-        width=PICTURE_WIDTH,
-        record=True,
-        color_system="truecolor",
-        no_color=False,
-    )
-    for part in ("", *drawing, ""):
-        console.print(part)
-    return console.export_svg(
-        theme=DEFAULT_TERMINAL_THEME, code_format=_TERMINAL_SVG, unique_id="gpt"
-    )
+    # Scripts and style sheets are copied in as they are, and are not templates themselves.
+    environment.globals["source"] = lambda name: Markup(loader.get_source(environment, name)[0])
+    return environment

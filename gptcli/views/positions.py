@@ -11,10 +11,11 @@ from gptcli.analysis.attention import run_starts
 from gptcli.analysis.positions import PositionCode
 from gptcli.arrays import Array
 from gptcli.views.style import GREY, caption, line, shades, table, title
-from gptcli.views.view import Drawing, Row, View
+from gptcli.views.view import Cells, Drawing, Row, View
 
 _ROWS = 16
-_STORIES = {
+SHIFTS_NOTE = "Moving both turns both by the same angle, which leaves q·k as it was."
+STORIES = {
     "learned": (
         "Training set these numbers. Near positions play similar parts in "
         "a text, so they tend "
@@ -67,11 +68,8 @@ class PositionsView(View):
         values = code.encoding[rows][:, picked]
         scale = max(float(np.quantile(np.abs(values), 0.95)), 1e-9)
 
-        yield title(
-            f"{code.kind.replace('rope', 'rotary').capitalize()} positions: {count:,} "
-            f"vectors of {dimensions} numbers"
-        )
-        yield from (caption(_STORIES[code.kind]), "")
+        yield title(self.heading())
+        yield from (caption(STORIES[code.kind]), "")
         for position, row in zip(rows, (values / scale).tolist(), strict=True):
             yield line(
                 (f"{position:>5} ", GREY), shades(row, max(min((width - 6) // columns, 3), 1))
@@ -96,12 +94,17 @@ class PositionsView(View):
 
         if code.shifts:
             yield from ("", title("RoPE sees only distance: one q and one k, moved along together"))
-            groups = [
-                (gap, list(shifts))
-                for gap, shifts in groupby(code.shifts, lambda s: s.query_position - s.key_position)
-            ]
-            yield table(
-                (">distance", *(f">k at {shift.key_position}" for shift in groups[0][1])),
-                ([str(gap), *(f"{shift.score:.3f}" for shift in shifts)] for gap, shifts in groups),
-            )
-            yield caption("Moving both turns both by the same angle, which leaves q·k as it was.")
+            yield from (table(*self.shifts()), caption(SHIFTS_NOTE))
+
+    def heading(self) -> str:
+        kind, (count, width) = (
+            self.result.kind.replace("rope", "rotary"),
+            self.result.encoding.shape,
+        )
+        return f"{kind.capitalize()} positions: {count:,} vectors of {width} numbers"
+
+    def shifts(self) -> Cells:
+        by_gap = groupby(self.result.shifts, lambda s: s.query_position - s.key_position)
+        groups = [(gap, list(shifts)) for gap, shifts in by_gap]
+        header = (">distance", *(f">k at {shift.key_position}" for shift in groups[0][1]))
+        return header, [[str(gap), *(f"{s.score:.3f}" for s in shifts)] for gap, shifts in groups]

@@ -59,17 +59,20 @@ class PredictionView(View):
         yield from draw_next_tokens(tables, width)
         yield ""
         for one in tables:
-            rest = 1 - sum(each.probability for each in one.candidates)
-            facts = [
-                f"the other tokens share {percent(rest if rest > 1e-9 else 0)}",
-                f"entropy {one.entropy_bits:.1f} bits",
-            ]
-            yield caption(f"At temperature {one.temperature:g}: {'; '.join(facts)}.")
-            for cut in one.removed:
-                yield caption(
-                    f"  {cut.filter} removed {counted(cut.tokens, 'token')}, which held "
-                    f"{percent(cut.probability)}."
-                )
+            yield from map(caption, table_notes(one))
+
+
+def table_notes(table: NextTokens) -> Iterator[str]:
+    rest = 1 - sum(each.probability for each in table.candidates)
+    yield (
+        f"At temperature {table.temperature:g}: the other tokens share "
+        f"{percent(rest if rest > 1e-9 else 0)}; entropy {table.entropy_bits:.1f} bits."
+    )
+    for cut in table.removed:
+        yield (
+            f"  {cut.filter} removed {counted(cut.tokens, 'token')}, which held "
+            f"{percent(cut.probability)}."
+        )
 
 
 def draw_next_tokens(

@@ -25,7 +25,7 @@ from gptcli.views.style import (
     table,
     title,
 )
-from gptcli.views.view import Drawing, Row, View
+from gptcli.views.view import Cells, Drawing, Row, View
 
 _LISTED, _WORST, _CHIPS = 32, 12, 40
 
@@ -70,7 +70,7 @@ class ScoreView(View):
     def header(self) -> Sequence[str]:
         if self.totals_only:
             return "model", "loss", "perplexity", "bits_per_byte", "text"
-        if self._shows_words:
+        if self.shows_words:
             return [
                 "word",
                 *(f"{s.model} {what}" for s in self.scores for what in ("tokens", "bits")),
@@ -82,7 +82,7 @@ class ScoreView(View):
             return (
                 (s.model, s.loss, s.perplexity, s.bits_per_byte, s.tokens.text) for s in self.scores
             )
-        if self._shows_words:
+        if self.shows_words:
             return (
                 [Token(word[0].word), *(x for w in word for x in (len(w.tokens), w.bits))]
                 for word in self._words()
@@ -96,35 +96,38 @@ class ScoreView(View):
         else:
             long = len(self.scores[0].tokens) > _LISTED
             yield from (
-                self._draw_words(width) if self._shows_words or long else self._draw_tokens(width)
+                self._draw_words(width) if self.shows_words or long else self._draw_tokens(width)
             )
             yield ""
-        yield table(
-            ("model", ">tokens", ">loss", ">perplexity", ">bits per byte"),
-            (
-                [
-                    s.model,
-                    f"{len(s.tokens):,}",
-                    f"{s.loss:.3f}",
-                    f"{s.perplexity:,.1f}",
-                    f"{s.bits_per_byte:.3f}",
-                ]
-                for s in self.scores
-            ),
-        )
+        yield table(*self.totals())
+        yield from map(caption, self.notes())
+
+    def totals(self) -> Cells:
+        return ("model", ">tokens", ">loss", ">perplexity", ">bits per byte"), [
+            [
+                s.model,
+                f"{len(s.tokens):,}",
+                f"{s.loss:.3f}",
+                f"{s.perplexity:,.1f}",
+                f"{s.bits_per_byte:.3f}",
+            ]
+            for s in self.scores
+        ]
+
+    def notes(self) -> Iterator[str]:
         if len(self.scores) > 1 and not self.totals_only:
-            yield caption(
-                "Compare bits per byte: loss and perplexity depend on the size of a token."
-            )
-        for score in self.scores:
-            if len(score.losses) > score.window:
-                yield caption(
-                    f"{score.model} read the text in consecutive windows of "
-                    f"{score.window:,} tokens."
-                )
+            yield "Compare bits per byte: loss and perplexity depend on the size of a token."
+        for s in self.scores:
+            if len(s.losses) > s.window:
+                yield f"{s.model} read the text in consecutive windows of {s.window:,} tokens."
+
+    def shown_words(self) -> tuple[list[tuple[WordScore, ...]], int]:
+        """All of them, or in a long text the most surprising; and how many there are."""
+        words = list(islice(self._words(), _LISTED + 1))
+        return (words, len(words)) if len(words) <= _LISTED else _worst(self._words())
 
     @property
-    def _shows_words(self) -> bool:
+    def shows_words(self) -> bool:
         return self.by_word or len(self.scores) > 1
 
     def _words(self) -> Iterator[tuple[WordScore, ...]]:
@@ -152,9 +155,8 @@ class ScoreView(View):
         )
 
     def _draw_words(self, width: int) -> Drawing:
-        words, heading = list(islice(self._words(), _LISTED + 1)), "Surprise of each word, in bits"
-        if len(words) > _LISTED:
-            words, count = _worst(self._words())
+        (words, count), heading = self.shown_words(), "Surprise of each word, in bits"
+        if count > _LISTED:
             heading = f"The most surprising of {count:,} words, in bits"
         most = max(w.bits or 1e-9 for word in words for w in word) if words else 1
         room = (width - 16) // len(self.scores) - 26
@@ -224,14 +226,16 @@ class ContextView(View):
         return "model", "context", "loss"
 
     def rows(self) -> Iterable[Row]:
-        return ((series.name, *point) for series in self._chart().series for point in series.points)
-
-    def svg(self) -> str:
-        return self._chart().svg()
+        return ((series.name, *point) for series in self.chart().series for point in series.points)
 
     def draw(self, width: int) -> Drawing:
-        chart = self._chart()
+        chart = self.chart()
         yield from (title(chart.title), "", *chart.draw(width))
+        for use, note in zip(self.uses, self.notes(), strict=True):
+            points = zip(use.windows, use.losses, strict=True)
+            yield from ("", Text("  ".join(f"{w:,}:\xa0{x:.2f}" for w, x in points)), caption(note))
+
+    def notes(self) -> Iterator[str]:
         for score, use in zip(self.scores, self.uses, strict=True):
             best, worst = min(use.losses), use.losses[0]
             enough = next(
@@ -239,24 +243,22 @@ class ContextView(View):
                 for w, x in zip(use.windows, use.losses, strict=True)
                 if x <= best + 0.1 * (worst - best)
             )
-            yield ""
-            yield Text(
-                "  ".join(
-                    f"{w:,}:\xa0{x:.2f}" for w, x in zip(use.windows, use.losses, strict=True)
-                )
-            )
-            yield caption(
+            yield (
                 f"{score.model} gets nine tenths of its gain from a window of "
                 f"{counted(enough, 'token')}. "
                 f"Each point scores the same {counted(use.tokens, 'token')}, cut "
                 "into windows of that size."
             )
 
-    def _chart(self) -> Chart:
+    def chart(self) -> Chart:
         series = [
             Series(score.model, list(zip(use.windows, use.losses, strict=True)), marked=True)
             for score, use in zip(self.scores, self.uses, strict=True)
         ]
         return Chart(
-            "Loss against the amount of context", "window, in tokens", "loss", series, log_x=True
+            "Loss against the amount of context",
+            "window, in tokens",
+            "loss, in nats a token",
+            series,
+            log_x=True,
         )

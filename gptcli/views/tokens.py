@@ -10,6 +10,7 @@ from rich.text import Text
 
 from gptcli.analysis.fragmentation import Cuttings
 from gptcli.analysis.merges import Merges
+from gptcli.result import Origin, Result
 from gptcli.views.escaping import Token, token_text, visible
 from gptcli.views.style import (
     GREY,
@@ -31,12 +32,17 @@ if TYPE_CHECKING:
     from gptcli.arrays import Array
 
 _SHOWN_TOKENS, _SHOWN_WORDS = 2000, 30
+MERGE_ORDER = (
+    "BPE learned its merges commonest pair first, and rank is that order. "
+    "The lowest rank that applies goes next, until none does."
+)
 
 
 @dataclass
 class TokensView(View):
     ids: list[int]
     label: Callable[[list[int]], list[str]]  # a pipe never asks
+    origin: Origin = Result.origin
 
     @cached_property
     def labels(self) -> list[str]:
@@ -85,6 +91,7 @@ class ValueView(View):
 
     name: str
     value: int | str
+    origin: Origin = Result.origin
 
     def data(self) -> Mapping[str, Any]:
         return {self.name: self.value}
@@ -133,10 +140,7 @@ class MergesView(View):
                 for merge in word.merges
             ]
             yield from (table((">rank", "merge", "pieces"), rows), "")
-        yield caption(
-            "BPE learned its merges commonest pair first, and rank is that order. "
-            "The lowest rank that applies goes next, until none does."
-        )
+        yield caption(MERGE_ORDER)
 
 
 @dataclass
@@ -187,18 +191,15 @@ class CuttingsView(View):
         if self.counts_only:
             return
         words = [word for word, _ in cuttings[0].words]
-        chosen: Iterable[int] = range(len(words))
         yield ""
         if len(words) > _SHOWN_WORDS:
-            worst = {word for each in cuttings for word, _ in each.most_fragmented(10)}
-            chosen = sorted({word: i for i, word in enumerate(words) if word in worst}.values())
             yield title(f"The most fragmented of {len(words):,} words")
         label = widest(words, 18)
         yield table(
             ("word", *(each.model.rsplit("/")[-1] for each in cuttings)),
             (
                 [Text(fitted(Token(words[i]), label)), *(chips(c.words[i][1]) for c in cuttings)]
-                for i in chosen
+                for i in self.shown_words()
             ),
         )
         if len(words) <= _SHOWN_WORDS:
@@ -208,3 +209,11 @@ class CuttingsView(View):
                     f"{word} ({len(pieces)})" for word, pieces in each.most_fragmented(3)
                 )
                 yield caption(f"Most fragmented by {each.model}: {listed or 'none'}")
+
+    def shown_words(self) -> Sequence[int]:
+        """The places of all the words, or in a long text of the most fragmented."""
+        cuttings = self.result.models
+        if len(words := cuttings[0].words) <= _SHOWN_WORDS:
+            return range(len(words))
+        worst = {word for each in cuttings for word, _ in each.most_fragmented(10)}
+        return sorted({word: i for i, (word, _) in enumerate(words) if word in worst}.values())

@@ -7,9 +7,21 @@ from typing import Any
 
 from rich.text import Text
 
+from gptcli.analysis.activations import Activations
 from gptcli.analysis.trace import Trace
 from gptcli.model.taps import SITES, inside_layer
-from gptcli.views.style import BLUE, GREY, caption, chips, line, numbers, percent, quoted, title
+from gptcli.views.style import (
+    BLUE,
+    GREY,
+    caption,
+    chips,
+    line,
+    numbers,
+    percent,
+    quoted,
+    table,
+    title,
+)
 from gptcli.views.view import Drawing, Row, View, fields_of
 
 MEANINGS = {name: site.meaning for name, site in SITES.items()} | {
@@ -21,6 +33,25 @@ MEANINGS = {name: site.meaning for name, site in SITES.items()} | {
 
 
 @dataclass
+class ActivationsView(View):
+    """The arrays themselves go into a .safetensors file. This lists them."""
+
+    result: Activations
+
+    def data(self) -> Mapping[str, Any]:
+        return dict(self.result)
+
+    def header(self) -> Sequence[str]:
+        return "name", "shape"
+
+    def rows(self) -> list[list[str]]:
+        return [[name, "×".join(map(str, x.shape))] for name, x in self.result.items()]
+
+    def draw(self, width: int) -> Drawing:
+        yield table(self.header(), self.rows())
+
+
+@dataclass
 class TraceView(View):
     result: Trace
 
@@ -28,7 +59,8 @@ class TraceView(View):
         stages = [
             fields_of(s) | {"meaning": MEANINGS[inside_layer(s.name)]} for s in self.result.stages
         ]
-        return fields_of(self.result) | {"stages": stages}
+        names = ("tokens", "ids", "position", "layer", "stages", "prediction")
+        return {name: getattr(self.result, name) for name in names} | {"stages": stages}
 
     def header(self) -> Sequence[str]:
         return "stage", "shape", *(f"value_{i}" for i in range(8))

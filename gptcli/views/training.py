@@ -15,7 +15,7 @@ from gptcli.training.record import Metric, Report
 from gptcli.views.chart import Chart, Series
 from gptcli.views.escaping import prose, visible
 from gptcli.views.style import caption, fitted, percent, table, title
-from gptcli.views.view import Drawing, Row, View, fields_of
+from gptcli.views.view import Cells, Drawing, Row, View, fields_of
 
 if TYPE_CHECKING:
     from gptcli.analysis.history import History
@@ -26,7 +26,7 @@ def loss_chart(metrics: Sequence[Metric]) -> Chart:
     training = [(m.step, m.train_loss) for m in metrics if m.train_loss is not None]
     held_out = [(m.step, m.val_loss) for m in metrics if m.val_loss is not None]
     series = [Series("training text", training), Series("held-out text", held_out, marked=True)]
-    return Chart("Loss, in nats a token", "step", "loss", series)
+    return Chart("Loss, in nats a token", "step", "loss, in nats a token", series)
 
 
 @dataclass
@@ -44,33 +44,36 @@ class ReportView(View):
         answers = data.pop("answers")
         return [*data.items(), *(item for answer in answers for item in answer.items())]
 
-    def svg(self) -> str:
-        return loss_chart(self.report.metrics).svg()
-
     def draw(self, width: int) -> Drawing:
         r = self.report
         yield from (*loss_chart(r.metrics).draw(width, 8), "")
-        if r.conversations:
-            yield title(self.summary())
-        else:
-            on = "a sample of the held-out text" if r.val_is_sample else "held-out text"
-            on = on if r.val_is_new else "text that it also trained on"
-            yield title(f"{r.val_bits_per_byte:.3f} bits per byte on {on} (loss {r.val_loss:.3f})")
+        yield title(self.heading())
         if r.fine_tuned and not r.conversations:
             checked = [m.val_bits_per_byte for m in r.metrics if m.val_bits_per_byte]
             lower = 1 - min(checked) / checked[0]
             yield Text(f"That is {lower:.1%} lower than before fine-tuning. {self._seen()}")
-        yield caption(
-            f"{r.parameters:,} parameters, {r.steps:,} steps, {r.seconds:.1f} s, "
-            f"{r.tokens_per_second:,.0f} tokens/s"
-        )
-        yield ""
+        yield from (caption(self.effort()), "")
         for answer in r.answers:
             yield from (_answer_table(answer, width, r.val_loss_before is not None), "")
         if not r.answers:
             yield from (Padding(Text(prose(r.sample.strip()), "italic"), (0, 2), expand=False), "")
         yield Text(f"Saved in {visible(r.model)}. Try next:")
         yield title(f"  {self.next_command()}")
+
+    def heading(self) -> str:
+        r = self.report
+        if r.conversations:
+            return self.summary()
+        on = "a sample of the held-out text" if r.val_is_sample else "held-out text"
+        on = on if r.val_is_new else "text that it also trained on"
+        return f"{r.val_bits_per_byte:.3f} bits per byte on {on} (loss {r.val_loss:.3f})"
+
+    def effort(self) -> str:
+        r = self.report
+        return (
+            f"{r.parameters:,} parameters, {r.steps:,} steps, {r.seconds:.1f} s, "
+            f"{r.tokens_per_second:,.0f} tokens/s"
+        )
 
     def next_command(self) -> str:
         chat = " --chat" * bool(self.report.conversations)
@@ -117,26 +120,13 @@ class HistoryView(View):
     def rows(self) -> Iterable[Row]:
         return ((run.model, *astuple(metric)) for run in self.runs for metric in run.metrics)
 
-    def svg(self) -> str:
-        return self._chart().svg()
-
     def draw(self, width: int) -> Drawing:
-        chart, runs = self._chart(), self.runs
+        chart, runs = self.chart(), self.runs
         yield from (title(chart.title), *chart.draw(width), "")
-        names = dict.fromkeys(name for run in runs for name in run.settings)
-        values = {name: [_spelled(run.settings.get(name, "-")) for run in runs] for name in names}
         if len(runs) > 1:
-            best = [f"{min(m.val_bits_per_byte or 99 for m in run.metrics):.3f}" for run in runs]
-            differing = [[name, *each] for name, each in values.items() if len(set(each)) > 1]
-            yield table(
-                ["what differs", *(run.model for run in runs)],
-                [*differing, ["bits per byte", *best]],
-            )
+            yield table(*self.differences())
             return
-        yield from (
-            caption(", ".join(f"{name}\xa0{value}" for name, (value,) in values.items())),
-            "",
-        )
+        yield from (caption(self.settings()), "")
         checked = [metric for metric in runs[0].metrics if metric.val_bits_per_byte is not None]
         yield table(
             (">step", ">bits/byte", "sample"),
@@ -150,7 +140,19 @@ class HistoryView(View):
             ),
         )
 
-    def _chart(self) -> Chart:
+    def settings(self) -> str:
+        return ", ".join(f"{name}\xa0{_spelled(x)}" for name, x in self.runs[0].settings.items())
+
+    def differences(self) -> Cells:
+        runs = self.runs
+        names = dict.fromkeys(name for run in runs for name in run.settings)
+        values = {name: [_spelled(run.settings.get(name, "-")) for run in runs] for name in names}
+        best = [f"{min(m.val_bits_per_byte or 99 for m in run.metrics):.3f}" for run in runs]
+        differing = [[name, *each] for name, each in values.items() if len(set(each)) > 1]
+        header = ["what differs", *(run.model for run in runs)]
+        return header, [*differing, ["bits per byte", *best]]
+
+    def chart(self) -> Chart:
         if len(self.runs) == 1:
             return loss_chart(self.runs[0].metrics)
         series = [

@@ -1,4 +1,7 @@
-"""What every view offers: a picture, a table and data, all of one result."""
+"""What every view offers: a drawing, a table and data, all of one result.
+
+Its figure, for SVG and HTML, is in figures/, which only those formats import.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +16,7 @@ if TYPE_CHECKING:
     from gptcli.arrays import Array
 
 Row: TypeAlias = Sequence[object]
+Cells: TypeAlias = tuple[Sequence[str], Sequence[Sequence[str]]]  # a header, and rows to be read
 Drawing: TypeAlias = Iterator[RenderableType]
 
 
@@ -39,14 +43,6 @@ class View(ABC):
 
     def array(self) -> "Array | None":
         """For .npy, where the result is one array."""
-        return None
-
-    def svg(self) -> str | None:
-        """A picture of its own. Without one, the terminal drawing is used."""
-        return None
-
-    def html(self) -> str | None:
-        """A page of its own. Without one, the page shows the SVG."""
         return None
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from rich.text import Text
 
 from gptcli.analysis.word_map import WordMap
@@ -12,7 +11,6 @@ from gptcli.arrays import Array
 from gptcli.views.chart import Chart, Label, Point, group_colour, group_mark
 from gptcli.views.embedding import pieces_note
 from gptcli.views.escaping import visible
-from gptcli.views.pages import render
 from gptcli.views.style import caption, title
 from gptcli.views.view import Drawing, Row, View
 
@@ -20,6 +18,11 @@ if TYPE_CHECKING:
     from gptcli.analysis.history import Drift
 
 _HEADER = ("word", "x", "y", "z", "cluster")
+
+
+def axis_names(result: WordMap) -> list[str]:
+    shares = zip(result.axes, result.shares, strict=True)
+    return [f"axis {axis}, {share:.0%} of the variance" for axis, share in shares]
 
 
 @dataclass
@@ -62,26 +65,9 @@ class WordMapView(View):
         yield caption(f"Made from {r.method}. Clusters use every dimension.")
         yield from pieces_note(r.pieces)
 
-    def svg(self) -> str:
-        return self.chart().svg()
-
-    def html(self) -> str:
-        r = self.result
-        points = [
-            {"word": visible(word), "at": at, "colour": group_colour(cluster)}
-            for word, at, cluster in zip(r.words, r.coordinates.tolist(), r.clusters, strict=True)
-        ]
-        summary = (
-            f"Made from {r.method}. These three axes show {sum(r.shares):.0%} of the variance."
-        )
-        return render("cloud.html", points=points, summary=summary)
-
     def chart(self, frame: Sequence[Point] = ()) -> Chart:
         r = self.result
-        x_name, y_name = (
-            f"axis {axis}, {share:.0%} of the variance"
-            for axis, share in zip(r.axes[:2], r.shares, strict=False)
-        )
+        x_name, y_name, _ = axis_names(r)
         labels = [
             Label(w, (x, y), c)
             for w, (x, y, _), c in zip(r.words, r.coordinates.tolist(), r.clusters, strict=True)
@@ -121,26 +107,13 @@ class DriftView(View):
                 f"Step {step:,}: these two axes show "
                 f"{sum(view.result.shares[:2]):.0%} of the variance"
             )
-            yield from view.chart(self._frame()).draw(width, 11)
+            yield from view.chart(self.frame()).draw(width, 11)
         yield caption(
             "Each map has the axes and the scale of the last. Marks show the final clusters."
         )
         yield from pieces_note(last.pieces)
 
-    def svg(self) -> str:
-        last = self.result.maps[max(self.result.maps)]
-        paths = np.stack(
-            [each.coordinates[:, :2] for each in self.result.maps.values()], axis=1
-        ).tolist()
-        chart = WordMapView(last).chart(self._frame())
-        trails = [
-            replace(label, trail=path) for label, path in zip(chart.labels, paths, strict=True)
-        ]
-        return replace(
-            chart, title=f"Embeddings drifting over {max(self.result.maps):,} steps", labels=trails
-        ).svg()
-
-    def _frame(self) -> list[Point]:
+    def frame(self) -> list[Point]:
         return [
             (x, y) for each in self.result.maps.values() for x, y, _ in each.coordinates.tolist()
         ]

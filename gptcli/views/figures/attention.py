@@ -1,0 +1,151 @@
+"""Attention: its matrices, one row worked through, and what kind each head is."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gptcli.analysis.attention import Attention, shrunk
+from gptcli.analysis.heads import BEHAVIOURS
+from gptcli.arrays import largest
+from gptcli.errors import GptError
+from gptcli.views.attention import FIGURE_THUMBNAIL, AttentionView
+from gptcli.views.escaping import token_text
+from gptcli.views.explanation import ExplanationView
+from gptcli.views.figures.captions import some_of, whole_percent
+from gptcli.views.heads import _MEANINGS, HeadsView
+from gptcli.views.packing import packed
+from gptcli.views.style import percent, quoted
+from gptcli.views.svg.bars import Bars
+from gptcli.views.svg.canvas import Panel
+from gptcli.views.svg.figure import Figure, Interactive, Section
+from gptcli.views.svg.heat_map import HeatMap, Side, Thumbnails
+from gptcli.views.svg.shading import Scale, signed_scale
+
+MOST_PAGE_VALUES = 40_000_000
+_FINE_VALUES = 4_000_000  # up to here a page keeps hundredths of a percent, and above it tenths
+_KEYS, _DIMENSIONS = 12, 8
+_SHARE = Scale("share of the row's attention", percent=True, root=True)
+
+
+def attention(view: AttentionView) -> Figure:
+    result = view.result
+    unit, first = "word" if result.words else "token", int(result.sink_removed)
+    labels = list(map(token_text, result.tokens))
+    panel: Panel = HeatMap(
+        result.mean,
+        Side(f"{unit} that looks (query)", labels, first),
+        Side(f"{unit} that is looked at (key)", labels, first),
+        _SHARE,
+        whole_percent,
+        square=True,
+        causal=result.causal,
+    )
+    if view.thumbnails and result.attention is not None:
+        matrices = [
+            (f"{layer}.{head}", shrunk(result.attention[slot, place], FIGURE_THUMBNAIL))
+            for slot, layer in enumerate(result.layers)
+            for place, head in enumerate(result.heads)
+        ]
+        panel = Thumbnails(matrices, _SHARE, len(result.heads))
+    changes = ["the tokens of each word merged"] * result.words
+    if result.sink_removed:
+        changes.append(
+            f"no sink: the first {unit}, {quoted(result.first)}, took {result.sink_share:.0%}; "
+            "it is left out and each row is rescaled"
+        )
+    return Figure(
+        f"Attention: {view.selection()}",
+        result.origin,
+        [Section(panel)],
+        "Rows look, columns are looked at, and each row sums to 100%.",
+        changes=changes,
+        interactive=Interactive("attention", partial(_page_values, view)),
+        width=960 if view.thumbnails else 720,
+    )
+
+
+def _page_values(view: AttentionView) -> dict[str, Any]:
+    result = view.result
+    heads = _every_head(result)
+    decimals = 4 if heads.size <= _FINE_VALUES else 3
+    data = {
+        "tokens": list(map(token_text, result.tokens)),
+        "first": int(result.sink_removed),
+        "unit": "word" if result.words else "token",
+        "layers": result.layers,
+        "heads": result.heads,
+        "causal": result.causal,
+        "mean": packed(result.mean, 4),
+        "matrices": [packed(matrix, decimals) for matrix in heads],
+        "thumbnails": packed(np.stack([shrunk(matrix, FIGURE_THUMBNAIL) for matrix in heads]), 2),
+    }
+    return {"data": data, "title": f"Attention: {view.scope()}"}
+
+
+def _every_head(result: Attention) -> np.ndarray:
+    """[layer × head, query, key]."""
+    size = len(result.tokens)
+    if result.attention is None or result.attention.shape[-1] < size:
+        raise GptError("The page needs every head in full. Leave out each_head and shrink_to.")
+    if result.attention.size > MOST_PAGE_VALUES:
+        raise GptError(
+            f"The page would hold {result.attention.size:,} numbers, and the limit is "
+            f"{MOST_PAGE_VALUES:,}. Choose fewer heads with --layer or --head, "
+            "or shorten the text."
+        )
+    return result.attention.reshape(-1, size, size)
+
+
+def explanation(view: ExplanationView) -> Figure:
+    result = view.result
+    shown = sorted(largest(result.weights, _KEYS).tolist())
+    seen = [i for i in shown if not result.masked[i]]
+    labels = {i: f"{i} {token_text(result.tokens[i])}" for i in shown}
+    scores = [float(result.dot_products[i]) * result.scale for i in shown]
+    weights = ["masked" if result.masked[i] else float(result.weights[i]) for i in shown]
+
+    def vectors(names: list[str], rows: list[np.ndarray]) -> HeatMap:
+        values = np.stack(rows)[:, :_DIMENSIONS]
+        dimensions = Side(f"dimension (the first {values.shape[1]} of {len(result.q)})")
+        scale = signed_scale("value", values)
+        return HeatMap(values, Side("", names), dimensions, scale, "{:.2f}".format, tallest=240)
+
+    turned = ", turned by position" if result.rotated else ""
+    keys = vectors(["query q", *labels.values()], [result.q, *result.k[shown]])
+    mixed = vectors([*(labels[i] for i in seen), "output"], [*result.v[seen], result.output])
+    matches = Bars(list(labels.values()), {"": scores}, f"score: q·k × {result.scale:.3g}")
+    shares = Bars(list(labels.values()), {"": weights}, "weight", percent, percent=True)
+    return Figure(
+        f"How {quoted(result.tokens[result.position])} (position {result.position}) attends in "
+        f"head {result.layer}.{result.head}",
+        result.origin,
+        [
+            Section(keys, f"1. Its query, and each token's key{turned}", half=True),
+            Section(matches, "2. How well each key matches the query", half=True),
+            Section(shares, "3. The softmax of the scores", half=True),
+            Section(mixed, "4. The tokens' values, mixed by those weights", half=True),
+        ],
+        some_of(len(shown), len(result.tokens), "tokens", "heaviest"),
+    )
+
+
+def head_scores(view: HeadsView) -> Figure:
+    result = view.result
+    layers, sections = result.heads[-1].layer + 1, []
+    for behaviour, meaning in zip(BEHAVIOURS, _MEANINGS, strict=True):
+        scores = np.array([getattr(head, behaviour) for head in result.heads]).reshape(layers, -1)
+        scale = Scale("share of attention", percent=True)
+        grid = HeatMap(scores, Side("layer"), Side("head"), scale, whole_percent, tallest=200)
+        best = result.heads[int(scores.argmax())]
+        heading = f"{behaviour.replace('_', ' ').capitalize()}: {meaning}"
+        sections.append(Section(grid, heading, f"Most of all: {best.layer}.{best.head}.", True))
+    note = ""
+    if result.first_loss is not None and result.repeat_loss is not None:
+        note = (
+            f"The loss is {result.first_loss:.2f} on the random tokens and "
+            f"{result.repeat_loss:.2f} on their repetition. Any drop is copying."
+        )
+    text = f"{result.length} random tokens, followed by the same {result.length} again"
+    title = f"What the {len(result.heads)} heads do"
+    return Figure(title, result.origin, sections, note, inputs={"Text": text})

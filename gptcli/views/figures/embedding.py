@@ -1,0 +1,99 @@
+"""Vectors, and how near they are to each other."""
+
+import numpy as np
+
+from gptcli.text.lines import excerpt
+from gptcli.views.embedding import (
+    NeighboursView,
+    SearchView,
+    SimilaritiesView,
+    TokenVectorsView,
+    VectorView,
+)
+from gptcli.views.escaping import token_text
+from gptcli.views.figures.captions import fragments, some_of
+from gptcli.views.style import counted
+from gptcli.views.svg.bars import Bars
+from gptcli.views.svg.figure import Figure, Section
+from gptcli.views.svg.heat_map import HeatMap, Side
+from gptcli.views.svg.shading import Scale, typical_size
+
+_ROWS, _NAMED = 100, 8
+_COSINE = "{:.3f}".format
+
+
+def vector(view: VectorView) -> Figure:
+    values = view.vector
+    across = next(n for n in (16, 32, 64, len(values)) if len(values) <= 24 * n)
+    rows = np.pad(values, (0, -len(values) % across)).reshape(-1, across)
+    grid = HeatMap(
+        rows,
+        Side("dimension", [str(row * across) for row in range(len(rows))]),
+        Side("plus"),
+        Scale("value", typical_size(values), signed=True),
+        "{:.2f}".format,
+    )
+    title, note = f"A text as {len(values):,} numbers", f"{view.method.capitalize()}."
+    return Figure(title, view.origin, [Section(grid)], note, inputs={"Text": view.text})
+
+
+def token_vectors(view: TokenVectorsView) -> Figure:
+    result = view.result
+    grid = HeatMap(
+        result.vectors,
+        Side("token", list(map(token_text, result.tokens))),
+        Side("dimension"),
+        Scale("value", typical_size(result.vectors), signed=True),
+        "{:.2f}".format,
+    )
+    count, width = result.vectors.shape
+    title = f"Each token's row of the embedding table: {count:,} × {width:,}"
+    return Figure(
+        title, result.origin, [Section(grid)], "A token has the same row in every sentence."
+    )
+
+
+def similarities(view: SimilaritiesView) -> Figure:
+    result = view.result
+    labels = [f"{index} {excerpt(text, 60)}" for index, text in enumerate(result.texts)]
+    scale = Scale("cosine similarity", signed=bool(result.similarity.min() < 0))
+    grid = HeatMap(result.similarity, Side("text", labels), Side("text"), scale, "{:.2f}".format)
+    named = {f"Text {index}": text for index, text in enumerate(result.texts)}
+    return Figure(
+        f"How context moves “{result.word}”" if result.word else "How alike the texts are",
+        result.origin,
+        [Section(grid)],
+        f"The cosine between their vectors: {result.method}.",
+        inputs=named if len(named) <= _NAMED else {"Texts": " | ".join(result.texts)},
+    )
+
+
+def neighbours(view: NeighboursView) -> Figure:
+    result, shown = view.result, view.result.neighbors[:_ROWS]
+    labels = [token_text(each.token) for each in shown]
+    bars = Bars(labels, {"": [each.similarity for each in shown]}, "cosine similarity", _COSINE)
+    return Figure(
+        f"Nearest to {excerpt(result.query, 60)} in the embedding table",
+        result.origin,
+        [Section(bars)],
+        some_of(len(shown), len(result.neighbors), "neighbours"),
+        inputs={"Query": result.query},
+        changes=fragments(result.pieces),
+    )
+
+
+def search(view: SearchView) -> Figure:
+    result, shown = view.result, view.result.matches[:_ROWS]
+    labels, cosines = [each.text for each in shown], [each.similarity for each in shown]
+    layer = result.origin.options.get("layer")
+    return Figure(
+        f"The closest in meaning, of {counted(result.searched, 'line')}",
+        result.origin,
+        [
+            Section(
+                Bars(labels, {"": cosines}, "cosine similarity to the query", _COSINE, long=True)
+            )
+        ],
+        some_of(len(shown), len(result.matches), "matches"),
+        changes=[] if layer is None else [f"vectors taken after layer {layer}"],
+    )
