@@ -2,17 +2,29 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
-from gptcli.analysis.gradients import logit_gradients
-from gptcli.arrays import Array
+from gptcli.analysis.contrast import Contrast, contrast, targets
+from gptcli.analysis.input_gradients import FIRST_POINTS, TOLERANCE, integrated_gradients, log_score
+from gptcli.analysis.occlusion import occluded_scores, worth_measuring
+from gptcli.analysis.random_tokens import substitutes
+from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.loading import Checkpoint
-from gptcli.engine.autograd import value_of
 from gptcli.engine.cpu.products import widened
 from gptcli.errors import GptError
-from gptcli.model.taps import activation_names
+from gptcli.model.cache import Cache
+from gptcli.model.parameters import flops_a_token
+from gptcli.model.taps import Look, activation_names
+from gptcli.model.transformer import forward
 from gptcli.result import Result
+
+Method = Literal["occlusion", "integrated-gradients"]
+
+_SUBSTITUTES = 4  # for each token. Any single one has a meaning of its own, which would show.
+_WORK = 1e12  # arithmetic operations, for the input tokens' shares: some seconds
+_MOST_POINTS, _FAIR_POINTS = 256, 64  # on one path of integrated gradients
 
 
 @dataclass(frozen=True)
@@ -26,9 +38,24 @@ class Component:
 
 @dataclass(frozen=True)
 class TokenShare:
+    """How much higher the score is with this token than with random ones in its place."""
+
     token: str
     id: int
-    attribution: float  # gradient times input
+    attribution: float | None  # the mean over those; None if a long text left it unmeasured
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Completeness:
+    """Integrated gradients should sum to the score's rise from the baseline."""
+
+    baseline: float  # the mean score of the texts of random tokens
+    rise: float
+    total: float  # of the tokens' shares
+    holds: bool
+    points: int  # at which the gradient was taken
 
 
 @dataclass(frozen=True)
@@ -38,32 +65,82 @@ class Attribution(Result):
     logit_difference: float
     components: list[Component]  # they sum to it
     tokens: list[TokenShare]
+    method: Method  # of the tokens' shares
+    score: float  # what they explain: the logit difference, or with no `versus`, log p(target)
+    completeness: Completeness | None  # for integrated gradients
 
 
 def attribute(
-    model: Checkpoint, text: str, target: str | int, versus: str | int | None = None
+    model: Checkpoint,
+    text: str,
+    target: str | int,
+    versus: str | int | None = None,
+    method: Method = "occlusion",
+    at_least: int = 10,
+    seed: int = 0,
 ) -> Attribution:
-    model.require_decoder()
+    named = targets(model, text, target, versus)
     if (config := model.config).post_norm:
         raise GptError("This model normalises its stream after each layer, so it is no plain sum.")
     last: dict[str, Array] = {}  # each part at the last token
 
-    def keep(name: str, activation: Array) -> Array:
-        last[name] = value_of(activation)[0, -1].copy()
-        return activation
+    def keep(name: str, activation: Array) -> None:
+        last[name] = activation[0, -1].copy()
 
     parts = ("resid_pre", "resid_post", "attn.z", "mlp_out")
-    taps = {name: partial(keep, name) for name in activation_names(config) if name.endswith(parts)}
-    found, tokens = logit_gradients(model, text, target, versus, ["embed"], taps), model.read(text)
-    shares = np.vecdot(found.gradients["embed"], found.activations["embed"]).tolist()
-    stream = last[f"blocks.{config.layers - 1}.resid_post"]
+    taps = {n: Look(partial(keep, n)) for n in activation_names(config) if n.endswith(parts)}
+    tokens, model = model.read(text), model.resident()
+    ids, cache = np.array(tokens.ids), Cache(config, 1, len(tokens))
+    stream = forward(model.transformer, ids[None], cache=cache, taps=taps)[0, -1]
+    wanted = contrast(model, named, stream)
+    score = float(log_score(model, stream[None], wanted)[0])
+
+    others = substitutes(model.tokenizer, ids, _SUBSTITUTES, seed)
+    in_matrices, for_each_key = flops_a_token(config)
+    budget = int(_WORK / (in_matrices + for_each_key * len(ids) / 2))  # in tokens run forward
+    completeness = None
+    if method == "occlusion":
+        positions = worth_measuring(model, ids, wanted, budget // _SUBSTITUTES, at_least)
+        shares = score - occluded_scores(model, ids, cache, wanted, others, positions)
+    else:
+        positions = np.arange(len(ids))
+        shares, completeness = _integrate(model, ids, others, wanted, score, budget)
+    measured = {
+        at: (float(each.mean()), float(each.min()), float(each.max()))
+        for at, each in zip(positions.tolist(), shares.T, strict=True)
+    }
     return Attribution(
-        found.contrast.target,
-        found.contrast.versus,
-        found.logit,
-        _components(model, last, stream, found.contrast.direction),
-        list(map(TokenShare, tokens.labels, tokens.ids, shares)),
+        wanted.target,
+        wanted.versus,
+        float(wanted.measure(model, stream)),
+        _components(model, last, stream, wanted.direction),
+        [
+            TokenShare(label, tokens.ids[at], *measured.get(at, (None, None, None)))
+            for at, label in enumerate(tokens.labels)
+        ],
+        method,
+        score,
+        completeness,
     )
+
+
+def _integrate(
+    model: Checkpoint, ids: Ids, baselines: Ids, wanted: Contrast, score: float, budget: int
+) -> tuple[Array, Completeness]:
+    """[baseline, time]. A long text gets fewer baselines, and then fewer points on the path.
+
+    The baselines are real tokens. A zero or mean embedding is so short that the first norm blows
+    it up, and nearly all of the change then falls in the path's first instant.
+    """
+    points = max(budget // len(ids), FIRST_POINTS)
+    baselines = baselines[: max(points // _FAIR_POINTS, 1)]
+    each = min(points // len(baselines), _MOST_POINTS)
+    paths = [integrated_gradients(model, ids, start, wanted, each) for start in baselines]
+    shares = np.stack([path.shares for path in paths])
+    baseline, total = float(np.mean([p.baseline for p in paths])), float(shares.mean(axis=0).sum())
+    holds = abs(total - (score - baseline)) <= TOLERANCE * float(np.abs(shares).mean(axis=0).sum())
+    used = sum(path.points for path in paths)
+    return shares, Completeness(baseline, score - baseline, total, holds, used)
 
 
 def _components(

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from gptcli.analysis.random_tokens import common_tokens
 from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.errors import GptError
@@ -14,7 +15,7 @@ from gptcli.model.transformer import forward, unembed
 from gptcli.result import Result
 
 BEHAVIOURS = ("previous_token", "duplicate_token", "induction", "first_token")
-_LENGTH, _TEXTS, _COMMON = 50, 3, 20_000
+_LENGTH, _TEXTS = 50, 3
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,7 @@ class HeadScores(Result):
 
 def score_heads(model: Checkpoint, seed: int = 0) -> HeadScores:
     config, tokenizer = model.config, model.tokenizer
-    # Vocabularies list commoner tokens first. The rarest were seldom trained, and behave oddly.
-    common = np.arange(min(tokenizer.vocab_size, _COMMON))
-    ordinary = np.setdiff1d(common, list(tokenizer.specials.values()))
+    ordinary = common_tokens(tokenizer)
     if (length := min(_LENGTH, (config.context - 1) // 2, len(ordinary))) < 2:
         raise GptError(
             "Finding these heads takes a context of 5 tokens or more, and 2 in the vocabulary."

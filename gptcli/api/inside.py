@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gptcli.analysis.attention import Attention
     from gptcli.analysis.attribution import Attribution
     from gptcli.analysis.explanation import Explanation
+    from gptcli.analysis.head_search import HeadSearch
     from gptcli.analysis.heads import HeadScores
     from gptcli.analysis.learning_step import LearningStep
     from gptcli.analysis.lens import Lens
@@ -150,6 +151,14 @@ class Inside(Loaded):
         ]
 
     @one_or_many
+    def find_heads(self, text: Texts, *, from_: str | None = None, to: str) -> "list[HeadSearch]":
+        """Every head, ranked by how much one word, or the last token, looks at another."""
+        from gptcli.analysis.head_search import find_heads
+
+        model, texts = self._ready_for(text)
+        return [find_heads(model, one, from_, to) for one in texts]
+
+    @one_or_many
     def trace(
         self, text: Texts, *, layer: Index = 0, position: Index | None = None
     ) -> "list[Trace]":
@@ -179,11 +188,21 @@ class Inside(Loaded):
         return score_heads(self._ready(), seed)
 
     @one_or_many
-    def why(self, text: Texts, target: Target, versus: Target | None = None) -> "list[Attribution]":
+    def why(
+        self,
+        text: Texts,
+        target: Target,
+        versus: Target | None = None,
+        *,
+        method: Literal["occlusion", "integrated-gradients"] = "occlusion",
+        measure: Count = 10,
+        seed: Index = 0,
+    ) -> "list[Attribution]":
+        """`method` is for the input tokens. Occlusion measures at least `measure` of them."""
         from gptcli.analysis.attribution import attribute
 
         model, texts = self._ready_for(text)
-        return [attribute(model, one, target, versus) for one in texts]
+        return [attribute(model, one, target, versus, method, measure, seed) for one in texts]
 
     @checked
     def patch(

@@ -35,6 +35,19 @@ def attend_command(
     position: Annotated[
         int | None, typer.Option(metavar="N", help="Work through this position's row.")
     ] = None,
+    from_: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="WORD", help="The word that looks. [default: the last token]"
+        ),
+    ] = None,
+    to: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WORD",
+            help="Rank the heads that look at this word. WORD@N is the one at position N.",
+        ),
+    ] = None,
 ) -> None:
     """Show which tokens each token looks at.
 
@@ -42,9 +55,23 @@ def attend_command(
     Examples:
       gpt attend "sono andato a pesca"
       gpt attend "il gatto mangia il topo" --all
-      gpt attend "sono andato a pesca" --explain pesca --head 1.0
+      gpt attend "sono andato a pesca" --from pesca --to andato
+      gpt attend "sono andato a pesca" --explain pesca --head 0.3
     """
     model, layers, heads = running.load(), layer or [], head or []
+    if to is not None:
+        from gptcli.views.head_search import HeadSearchView
+
+        if each or words or no_sink or layers or heads or (explain, position) != (None, None):
+            raise UsageError(
+                "--to ranks every head as it is: drop --layer, --head, --all, --words, --no-sink, "
+                "--explain and --position."
+            )
+        ranked = (model.find_heads(one, from_=from_, to=to) for one in source.texts(text))
+        out.show(map(HeadSearchView, ranked), many=source.lines)
+        return
+    if from_ is not None:
+        raise UsageError("--from needs --to, the word that is looked at.")
     if explain is not None or position is not None:
         from gptcli.views.explanation import ExplanationView
 

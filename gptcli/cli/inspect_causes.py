@@ -34,9 +34,17 @@ def why_command(
     source: Source,
     running: Running,
     out: Output,
+    common: Common,
     target: Target,
     text: TextArgument = None,
     versus: Versus = None,
+    method: Annotated[
+        Literal["occlusion", "integrated-gradients"],
+        typer.Option(help="Replace each input token in turn, or fade them all in together."),
+    ] = "occlusion",
+    measure: Annotated[
+        int, typer.Option(min=1, metavar="N", help="In a long text, replace at least N tokens.")
+    ] = 10,
 ) -> None:
     """Split a logit among the heads, the MLPs and the input tokens.
 
@@ -44,14 +52,16 @@ def why_command(
     Examples:
       gpt inspect why "il gatto mangia il" --target topo
       gpt inspect why "il gatto mangia il" --target topo --versus cane
+      gpt inspect why "il gatto mangia il" --target topo --method integrated-gradients
     """
     from gptcli.views.causes import AttributionView
 
-    model = running.load()
-    out.show(
-        (AttributionView(model.why(one, target, versus)) for one in source.texts(text)),
-        many=source.lines,
+    model, seed = running.load(), common.seed or 0
+    results = (
+        model.why(one, target, versus, method=method, measure=measure, seed=seed)
+        for one in source.texts(text)
     )
+    out.show(map(AttributionView, results), many=source.lines)
 
 
 def patch_command(

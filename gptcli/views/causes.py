@@ -53,32 +53,64 @@ class AttributionView(View):
         )
         yield caption("These sum to it. Each is what that part adds to the last token's stream.")
 
-        shares = np.array([each.attribution for each in r.tokens])
-        shown, most = (
-            sorted(largest(np.abs(shares), _TOKENS).tolist()),
-            float(np.abs(shares).max()) or 1,
-        )
         yield ""
+        yield from self._draw_tokens(width)
+
+    def _draw_tokens(self, width: int) -> Drawing:
+        r = self.result
+        shares = {i: t.attribution for i, t in enumerate(r.tokens) if t.attribution is not None}
+        shown = sorted(sorted(shares, key=lambda i: -abs(shares[i]))[:_TOKENS])
+        most = max(map(abs, shares.values())) or 1
+        unsure = {i for i in shown if (r.tokens[i].low or 0) < 0 < (r.tokens[i].high or 0)}
+        what = "that difference"
+        if r.versus is None:
+            what = f"the log-probability of {quoted(r.target)}, {r.score:.3f}"
+        yield title(f"What each input token adds to {what}")
         yield table(
-            (">", "input token", ">share", ""),
+            (">", "input token", ">share", "", ""),
             (
                 [
                     str(i),
                     short(r.tokens[i].token, 14),
                     f"{shares[i]:+.3f}",
-                    signed_bar(shares[i] / most, width - 34),
+                    "?" * (i in unsure),
+                    signed_bar(shares[i] / most, width - 37),
                 ]
                 for i in shown
             ),
         )
-        some = (
-            f" These are the {len(shown)} largest of {len(shares):,}."
-            if len(shown) < len(shares)
-            else ""
+        yield caption(_method(r) + " ? means that the sign depends on which." * bool(unsure))
+        if check := r.completeness:
+            yield caption(
+                f"They sum to {check.total:+.3f}, and the rise from the baseline is "
+                f"{check.rise:+.3f}. "
+                + (
+                    f"That agrees, after {check.points} points."
+                    if check.holds
+                    else f"{check.points} points were too few, so do not trust these shares."
+                )
+            )
+        if len(shares) < len(r.tokens):
+            yield caption(
+                f"Of {len(r.tokens):,} tokens, the {len(shares):,} with the largest gradients "
+                "were measured. --measure N takes more."
+            )
+        if len(shown) < len(shares):
+            yield caption(f"These are the {len(shown)} largest of {len(shares):,}.")
+
+
+def _method(result: Attribution) -> str:
+    """What it can and cannot show."""
+    if result.method == "occlusion":
+        return (
+            "Occlusion: what is lost when that token alone is replaced. It misses a token that "
+            "another can stand in for, and the shares need not add up. The substitutes are "
+            "random tokens."
         )
-        yield caption(
-            f"Gradient times embedding: a local slope, which need not sum to the logit.{some}"
-        )
+    return (
+        "Integrated gradients: all tokens fade in together, so the shares add up, but a sign need "
+        "not say what that token does alone. The baselines are random tokens."
+    )
 
 
 @dataclass

@@ -1,11 +1,14 @@
 """Ablation, patching, steering and attribution, against the same edits as PyTorch hooks."""
 
+import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 from referee import IOI, theirs
 
 import gptcli
+from gptcli.analysis.random_tokens import substitutes
+from gptcli.checkpoint.loading import load_model
 
 CORRUPT = IOI.replace("John gave", "Mary gave")
 NAMES = ["-m", "gpt2", "--target", "Mary", "--versus", "John", "--json"]
@@ -86,13 +89,38 @@ def test_steering_through_cached_generation(gpt):
     )
 
 
-def test_gradient_times_input(gpt):
-    model, tokenizer = theirs("gpt2")
-    embeddings = model.transformer.wte(torch.tensor([tokenizer(IOI).input_ids]))
-    logits = model(inputs_embeds=embeddings).logits[0, -1]
-    (gradient,) = torch.autograd.grad(logits[MARY] - logits[JOHN], embeddings)
+def their_lead(**inputs):
+    logits = theirs("gpt2")[0](**inputs, logits_to_keep=1).logits[:, -1]
+    return logits[:, MARY] - logits[:, JOHN]
+
+
+def text_and_substitutes(text):
+    ids = np.array(theirs("gpt2")[1](text).input_ids)
+    return torch.tensor(ids), torch.tensor(substitutes(load_model("gpt2").tokenizer, ids, 4, 0))
+
+
+def test_occlusion(gpt):
+    ids, others = text_and_substitutes(IOI)
+    changed = torch.where(torch.eye(len(ids), dtype=torch.bool)[:, None], others, ids)
+    with torch.no_grad():
+        lost = their_lead(input_ids=ids[None]) - their_lead(input_ids=changed.flatten(0, 1))
     shares = [token["attribution"] for token in gpt("inspect", "why", IOI, *NAMES).json["tokens"]]
-    assert shares == pytest.approx((gradient * embeddings).sum(-1)[0].tolist(), abs=1e-3)
+    assert shares == pytest.approx(lost.view(len(ids), -1).mean(1).tolist(), abs=1e-3)
+
+
+def test_integrated_gradients(gpt):
+    text, steps = "John and Mary: John thanked", 100
+    inputs, baselines = map(theirs("gpt2")[0].transformer.wte, text_and_substitutes(text))
+    expected = torch.zeros(len(inputs))
+    for start in baselines:
+        path = start + (torch.arange(steps)[:, None, None] + 0.5) / steps * (inputs - start)
+        (gradient,) = torch.autograd.grad(their_lead(inputs_embeds=path).sum(), path)
+        expected += (gradient.mean(0) * (inputs - start)).sum(-1).detach() / len(baselines)
+    found = gpt("inspect", "why", text, *NAMES, "--method", "integrated-gradients").json
+    assert found["completeness"]["holds"]
+    assert [token["attribution"] for token in found["tokens"]] == pytest.approx(
+        expected.tolist(), abs=0.03 * expected.abs().sum().item()
+    )
 
 
 def test_gradients_of_attention_patterns():
