@@ -17,7 +17,7 @@ from gptcli.model.transformer import final_norm
 from gptcli.result import Result
 from gptcli.running.vectors import vector_for_each
 from gptcli.text.lines import excerpt
-from gptcli.text.tokens import is_word
+from gptcli.text.tokens import Tokens, is_word
 from gptcli.text.words import in_a_sentence
 
 _TEXTS_AT_ONCE = 2048  # sorted by length together
@@ -58,6 +58,9 @@ class Similarities(Result):
     method: str
     word: str | None = None
     by_layer: Array | None = None  # [1 + layer, text, text]; the first is the input to layer 0
+    # [1 + layer]: the mean cosine between the word in one text and the other words of another
+    baseline: Array | None = None
+    layer: int | None = None  # with `word`: the one that `similarity` is taken after
 
 
 @dataclass(frozen=True)
@@ -143,15 +146,39 @@ def compare(
 
     layers, model = model.config.layers, model.resident()
     layer = check_index("layer", layers - 1 if layer is None else layer, layers)
-    names, paths = ["blocks.0.resid_pre", *stream_names(model.config)], []
-    for tokens in map(model.read, texts):
+    names = ["blocks.0.resid_pre", *stream_names(model.config)]
+    paths, others = [], {}
+    for index, tokens in enumerate(map(model.read, texts)):
         places = tokens.find(word)
-        streams = [x[places] for x in activations(model, tokens.ids, names).values()]
+        streams = list(activations(model, tokens.ids, names).values())
         streams[-1] = final_norm(model.transformer, streams[-1])
-        paths.append(np.mean(streams, axis=1))
-    by_layer = _cosines(np.stack(paths, axis=1))
+        stages = np.stack(streams)  # [1 + layer, token, width]
+        paths.append(stages[:, places].mean(axis=1))
+        if rest := _other_words(tokens, word, places, model.config.causal):
+            others[index] = np.mean([unit(stages[:, at].mean(axis=1)) for at in rest], axis=0)
+    by_layer, baseline = _cosines(np.stack(paths, axis=1)), None
+    if others and len(texts) > 1:
+        # A mean of cosines is a dot product with a mean of unit vectors.
+        directions = unit(np.stack(paths))
+        total = directions.sum(axis=0)
+        sums = [np.vecdot(total - directions[index], mean) for index, mean in others.items()]
+        baseline = np.mean(sums, axis=0) / (len(texts) - 1)
     method = f"the word {word!r} after layer {layer}"
-    return Similarities(list(texts), by_layer[layer + 1], method, word, by_layer)
+    return Similarities(list(texts), by_layer[layer + 1], method, word, by_layer, baseline, layer)
+
+
+def _other_words(tokens: Tokens, word: str, places: list[int], causal: bool) -> list[list[int]]:
+    """Their positions. A GPT's first token is left out: its vector is unlike any word's."""
+    taken = {*places, *([0] if causal else [])}
+    return [
+        [at for at in each.positions if not tokens.labels[at].isspace()] or each.positions
+        for each in tokens.words()
+        if each.start is not None
+        and each.text[:1].isalnum()
+        and each.text.casefold() != word.strip().casefold()
+        and each.positions
+        and taken.isdisjoint(each.positions)
+    ]
 
 
 def search(query: Embeddings, lines: Iterable[Embeddings], top: int) -> Search:

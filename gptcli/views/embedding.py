@@ -140,17 +140,18 @@ class SimilaritiesView(View):
         return self.result.similarity
 
     def header(self) -> Sequence[str]:
-        return ("similarity", "first", "second") + ("layer",) * (self.result.by_layer is not None)
+        by_layer = ("layer", "baseline") if self.result.by_layer is not None else ()
+        return "similarity", "first", "second", *by_layer
 
     def rows(self) -> Iterable[Row]:
         r = self.result
         if r.by_layer is None:
             return ((float(r.similarity[a, b]), r.texts[a], r.texts[b]) for a, b in self._pairs())
-        stages = list(zip(self._stages(), r.by_layer, strict=True))
+        stages = list(zip(self._stages(), r.by_layer, self._baselines(), strict=True))
         return (
-            (float(m[a, b]), r.texts[a], r.texts[b], stage)
+            (float(m[a, b]), r.texts[a], r.texts[b], stage, baseline)
             for a, b in self._pairs()
-            for stage, m in stages
+            for stage, m, baseline in stages
         )
 
     def draw(self, width: int) -> Drawing:
@@ -177,7 +178,9 @@ class SimilaritiesView(View):
                     for a, b in best
                 ),
             )
-        if r.similarity.min() > 0.9:
+        if r.baseline is not None and r.layer is not None:
+            yield caption(f"Different words get {r.baseline[r.layer + 1]:.2f} here.")
+        elif r.similarity.min() > 0.9:
             yield ""
             yield caption(
                 "A model that was not tuned for similarity puts most texts close together. "
@@ -191,19 +194,23 @@ class SimilaritiesView(View):
             caption(f"{'ABCD'[i]}  {excerpt(text, width - 4)}") for i, text in enumerate(r.texts)
         )
         yield ""
-        room = (width - 8) // len(pairs) - 10
+        columns = {f"{'ABCD'[a]}–{'ABCD'[b]}": by_layer[:, a, b] for a, b in pairs}
+        colours = [*SERIES[: len(pairs)], GREY]
+        if r.baseline is not None:
+            columns["baseline"] = r.baseline
+        room = (width - 10) // len(columns) - 10
         yield table(
-            [">layer", *(name for a, b in pairs for name in (f">{'ABCD'[a]}–{'ABCD'[b]}", ""))],
+            [">layer", *(name for column in columns for name in (f">{column}", ""))],
             (
                 [
                     stage,
                     *(
-                        x
-                        for i, pair in enumerate(pairs)
-                        for x in (f"{m[pair]:.3f}", bar(m[pair], room, SERIES[i]))
+                        cell
+                        for cosines, colour in zip(columns.values(), colours, strict=False)
+                        for cell in (f"{cosines[row]:.3f}", bar(cosines[row], room, colour))
                     ),
                 ]
-                for stage, m in zip(self._stages(), by_layer, strict=True)
+                for row, stage in enumerate(self._stages())
             ),
         )
         lowest = by_layer.min(axis=(1, 2))
@@ -216,6 +223,17 @@ class SimilaritiesView(View):
                 f"after layer {stage - 1}."
             )
         yield caption("At the input, the word has only its tokens and its position.")
+        if r.baseline is not None:
+            yield caption(
+                f"The baseline is what different words get: “{r.word}” in one text against the "
+                "other words of another."
+            )
+        if len(r.texts) == 2:
+            yield caption("To see what one sense gets, add a third text that shares it.")
+
+    def _baselines(self) -> Sequence[float | None]:
+        found = self.result.baseline
+        return [None] * len(self._stages()) if found is None else list(map(float, found))
 
     def _pairs(self) -> list[tuple[int, int]]:
         return list(combinations(range(len(self.result.texts)), 2))
