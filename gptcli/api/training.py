@@ -61,12 +61,16 @@ def train(
 ) -> "Trained":
     """`planned` is called before the first step, and `progress` after each.
 
+    Without `progress`, a notebook shows a bar.
+
     Ctrl-C saves the run, and then raises `Stopped`. So does an error in `progress`, as itself.
     `fallback_corpus` is for when neither `corpus` nor the `config` file names one.
     """
     started = time.monotonic()
     from gptcli.training.interruption import interruptible
+    from gptcli.views.progress import notebook_bar
 
+    progress = progress or notebook_bar()
     with interruptible() as interruption:
         from gptcli.training import events, run
         from gptcli.training.settings import combine

@@ -13,6 +13,7 @@ from gptcli.cli import terminal
 from gptcli.cli.command import Common
 from gptcli.cli.output import Output
 from gptcli.cli.source import Encoding, stdin_is_piped
+from gptcli.views.progress import status
 
 if TYPE_CHECKING:
     from gptcli.training.events import Planned, Progress
@@ -124,10 +125,7 @@ def train_command(
             task = bar.add_task("reading the text", total=1)
 
             def show(now: "Progress") -> None:
-                status = (
-                    f"step {now.step:,}  loss {now.loss:.2f}  {now.tokens_per_second:,.0f} tokens/s"
-                )
-                bar.update(task, completed=now.fraction, description=status)
+                bar.update(task, completed=now.fraction, description=status(now))
 
             report = gptcli.train(
                 corpus or None,
