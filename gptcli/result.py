@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 _LONGEST_REPR, _LONGEST_VALUE = 200, 48
 _HEAD, _TAIL = 110, 50  # the characters of a long text that a caption quotes
@@ -27,9 +27,11 @@ def shortened(text: str) -> str:
     return f"{text[:_HEAD]} … {text[-_TAIL:]} ({len(text):,} characters)"
 
 
-class Result:
+class HasOrigin:
     origin = Origin()  # not a field of the dataclass, so it stays out of JSON and of ==
 
+
+class Result(HasOrigin):
     def __init_subclass__(cls) -> None:
         # @dataclass would write a repr of every value, unless the class itself has one.
         cls.__repr__ = vars(cls).get("__repr__", Result.__repr__)  # type: ignore[method-assign]
@@ -48,7 +50,7 @@ class Result:
         return bundle(self)
 
     def __repr__(self) -> str:
-        names = [spec.name for spec in fields(self) if spec.repr] if is_dataclass(self) else []
+        names = [spec.name for spec in fields(cast(Any, self)) if spec.repr]
         return short_repr(self, [f"{name}={brief(getattr(self, name))}" for name in names])
 
 

@@ -98,7 +98,7 @@ def test_text_stays_text_in_files(gpt, command):
     assert {e.tag.split("}")[1] for e in ElementTree.fromstring(svg).iter()}.isdisjoint(
         {"b", "script"}
     )
-    assert "<b>" not in page and page.count("</script>") == page.count("<script>")
+    assert "<b>" not in page and page.count("</script>") == page.count("<script ")
     assert not re.search(r"https?://(?!www\.w3\.org)", svg + page)
     with Path("v.csv").open(encoding="utf-8", newline="") as file:
         assert not any(cell.startswith(("=", "+", "@")) for row in csv.reader(file) for cell in row)

@@ -14,7 +14,7 @@ from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.cpu.products import widened
 from gptcli.errors import UsageError, check_index, note
 from gptcli.model.transformer import final_norm
-from gptcli.result import Result
+from gptcli.result import HasOrigin, Result
 from gptcli.running.vectors import vector_for_each
 from gptcli.text.lines import excerpt
 from gptcli.text.tokens import Tokens, is_word
@@ -35,7 +35,7 @@ _POOL: dict[str, Callable[[Array, int], Array]] = {
 
 
 @dataclass(frozen=True)
-class Embeddings:
+class Embeddings(HasOrigin):
     texts: list[str]
     vectors: Array  # [text, width]
     method: str  # how they were made, in words

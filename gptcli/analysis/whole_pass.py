@@ -33,7 +33,8 @@ def too_large(config: Config, tokens: int) -> GptError:
     most = next(count for count in range(tokens + 1) if values_in(config, count + 1) > MOST_VALUES)
     return GptError(
         f"The whole pass over {tokens:,} tokens has {values_in(config, tokens):,} numbers, and a "
-        f"page holds {MOST_VALUES:,}. With this model, that is a text of {most:,} tokens."
+        f"page holds {MOST_VALUES:,}. With this model, that is {most:,} tokens. "
+        "Shorten the text, or save as .svg."
     )
 
 

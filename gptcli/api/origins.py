@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from gptcli.errors import notes_kept
-from gptcli.result import Origin, Result, shortened
+from gptcli.result import HasOrigin, Origin, Result, shortened
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 
@@ -49,7 +49,7 @@ def made_from(model: str, result: AnyResult, **options: Any) -> AnyResult:
     return result
 
 
-def _mark(result: Result, origin: Origin) -> None:
+def _mark(result: HasOrigin, origin: Origin) -> None:
     object.__setattr__(result, "origin", origin)  # results are frozen
 
 
@@ -60,7 +60,7 @@ def _each_marked(items: Iterator[Any], origin: Origin, notes: list[str]) -> Iter
                 item = next(items)
             except StopIteration:
                 return
-        if isinstance(item, Result):
+        if isinstance(item, HasOrigin):
             _mark(item, origin)
         yield item
 

@@ -127,7 +127,7 @@ def embed_command(
             groups = _counted(source.groups(joined), source) if has_bar else source.groups(joined)
             for each in model.iter_embed(groups, word=word, **options):
                 for text, vector in zip(each.texts, each.vectors, strict=True):
-                    yield views.VectorView(text, vector, each.method, source.lines)
+                    yield views.VectorView(text, vector, each.method, source.lines, each.origin)
 
     one_result = by_table or as_map or search is not None
     out.show(results(), many=not one_result and (source.lines or (tokens and len(given) > 1)))

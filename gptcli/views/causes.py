@@ -1,6 +1,6 @@
 """What caused a prediction: direct attribution, and activation patching."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from gptcli.views.style import caption, quoted, short, signed_bar, table, title
 from gptcli.views.view import Drawing, Row, View, fields_of
 
 _COMPONENTS, _TOKENS = 12, 20
+PARTS_NOTE = "These sum to it. Each is what that part adds to the last token's stream."
 
 
 def _quantity(target: str, versus: str | None) -> str:
@@ -36,52 +37,68 @@ class AttributionView(View):
         yield from (("token", Token(each.token), each.attribution) for each in self.result.tokens)
 
     def draw(self, width: int) -> Drawing:
-        r = self.result
-        ranked = sorted(r.components, key=lambda part: -abs(part.contribution))
-        parts = [
-            (f"head {p.name}" if p.kind == "head" else p.name, p.contribution)
-            for p in ranked[:_COMPONENTS]
-        ]
-        parts.sort(key=lambda part: -part[1])
-        if rest := ranked[_COMPONENTS:]:
-            parts.append((f"{len(rest)} others", sum(part.contribution for part in rest)))
-        most = max(abs(share) for _, share in parts) or 1
-        yield from (title(f"{_quantity(r.target, r.versus)}: {r.logit_difference:.3f}"), "")
+        r, parts, shares = self.result, self.parts(), self.token_shares()
+        most = max(map(abs, parts.values())) or 1
+        yield from (title(self.heading()), "")
         yield table(
             ("written by", ">share", ""),
-            ([name, f"{x:+.3f}", signed_bar(x / most, width - 28)] for name, x in parts),
+            ([name, f"{x:+.3f}", signed_bar(x / most, width - 28)] for name, x in parts.items()),
         )
-        yield caption("These sum to it. Each is what that part adds to the last token's stream.")
+        yield from (caption(PARTS_NOTE), "")
 
-        yield ""
-        yield from self._draw_tokens(width)
-
-    def _draw_tokens(self, width: int) -> Drawing:
-        r = self.result
-        shares = {i: t.attribution for i, t in enumerate(r.tokens) if t.attribution is not None}
-        shown = sorted(sorted(shares, key=lambda i: -abs(shares[i]))[:_TOKENS])
         most = max(map(abs, shares.values())) or 1
-        unsure = {i for i in shown if (r.tokens[i].low or 0) < 0 < (r.tokens[i].high or 0)}
-        what = "that difference"
-        if r.versus is None:
-            what = f"the log-probability of {quoted(r.target)}, {r.score:.3f}"
-        yield title(f"What each input token adds to {what}")
+        unsure = {i for i in shares if (r.tokens[i].low or 0) < 0 < (r.tokens[i].high or 0)}
+        yield title(self.token_heading())
         yield table(
             (">", "input token", ">share", "", ""),
             (
                 [
                     str(i),
                     short(r.tokens[i].token, 14),
-                    f"{shares[i]:+.3f}",
+                    f"{share:+.3f}",
                     "?" * (i in unsure),
-                    signed_bar(shares[i] / most, width - 37),
+                    signed_bar(share / most, width - 37),
                 ]
-                for i in shown
+                for i, share in shares.items()
             ),
         )
-        yield caption(_method(r) + " ? means that the sign depends on which." * bool(unsure))
+        method, *others = self.token_notes()
+        yield caption(method + " ? means that the sign depends on which." * bool(unsure))
+        yield from map(caption, others)
+
+    def heading(self) -> str:
+        r = self.result
+        return f"{_quantity(r.target, r.versus)}: {r.logit_difference:.3f}"
+
+    def parts(self) -> dict[str, float]:
+        """The strongest, and then all the others together."""
+        ranked = sorted(self.result.components, key=lambda part: -abs(part.contribution))
+        parts = {
+            f"head {p.name}" if p.kind == "head" else p.name: p.contribution
+            for p in sorted(ranked[:_COMPONENTS], key=lambda part: -part.contribution)
+        }
+        if rest := ranked[_COMPONENTS:]:
+            parts[f"{len(rest)} others"] = sum(part.contribution for part in rest)
+        return parts
+
+    def token_heading(self) -> str:
+        r, what = self.result, "that difference"
+        if r.versus is None:
+            what = f"the log-probability of {quoted(r.target)}, {r.score:.3f}"
+        return f"What each input token adds to {what}"
+
+    def token_shares(self) -> dict[int, float]:
+        """The largest, by position."""
+        tokens = self.result.tokens
+        shares = [(i, t.attribution) for i, t in enumerate(tokens) if t.attribution is not None]
+        return dict(sorted(sorted(shares, key=lambda item: -abs(item[1]))[:_TOKENS]))
+
+    def token_notes(self) -> Iterator[str]:
+        r = self.result
+        measured = sum(token.attribution is not None for token in r.tokens)
+        yield _method(r)
         if check := r.completeness:
-            yield caption(
+            yield (
                 f"They sum to {check.total:+.3f}, and the rise from the baseline is "
                 f"{check.rise:+.3f}. "
                 + (
@@ -90,13 +107,13 @@ class AttributionView(View):
                     else f"{check.points} points were too few, so do not trust these shares."
                 )
             )
-        if len(shares) < len(r.tokens):
-            yield caption(
-                f"Of {len(r.tokens):,} tokens, the {len(shares):,} with the largest gradients "
+        if measured < len(r.tokens):
+            yield (
+                f"Of {len(r.tokens):,} tokens, the {measured:,} with the largest gradients "
                 "were measured. --measure N takes more."
             )
-        if len(shown) < len(shares):
-            yield caption(f"These are the {len(shown)} largest of {len(shares):,}.")
+        if measured > _TOKENS:
+            yield f"These are the {_TOKENS} largest of {measured:,}."
 
 
 def _method(result: Attribution) -> str:
@@ -132,16 +149,7 @@ class PatchingView(View):
 
     def draw(self, width: int) -> Drawing:
         r = self.result
-        yield title(
-            f"{_quantity(r.target, r.versus)}: {r.clean:.2f} clean, {r.corrupt:.2f} corrupt"
-        )
-        what = (
-            "one head's output" if r.by == "head" else "the stream entering one layer at one token"
-        )
-        yield caption(
-            f"The share of that gap which comes back when {what} is copied from the "
-            "clean run into the corrupt one."
-        )
+        yield from (title(self.heading()), caption(self.method()))
         layers = [str(layer) for layer in range(len(r.effects))]
         if r.by == "head":
             rows, columns, effects = (
@@ -150,8 +158,8 @@ class PatchingView(View):
                 r.effects,
             )
         else:
-            shown = sorted(largest(np.abs(r.effects).max(axis=0), _TOKENS).tolist())
-            rows, columns, effects = [self._token(i) for i in shown], layers, r.effects.T[shown]
+            shown = self.shown_positions()
+            rows, columns, effects = [self.token(i) for i in shown], layers, r.effects.T[shown]
         most = max(float(np.abs(effects).max()), 1e-9)
         across = max((width - 18) // 5, 1)
         for start in range(0, len(columns), across):
@@ -168,7 +176,22 @@ class PatchingView(View):
             "share pushes the other way."
         )
 
-    def _token(self, position: int) -> str:
+    def heading(self) -> str:
+        r = self.result
+        return f"{_quantity(r.target, r.versus)}: {r.clean:.2f} clean, {r.corrupt:.2f} corrupt"
+
+    def method(self) -> str:
+        by_head = self.result.by == "head"
+        what = "one head's output" if by_head else "the stream entering one layer at one token"
+        return (
+            f"The share of that gap which comes back when {what} is copied from the "
+            "clean run into the corrupt one."
+        )
+
+    def shown_positions(self) -> list[int]:
+        return sorted(largest(np.abs(self.result.effects).max(axis=0), _TOKENS).tolist())
+
+    def token(self, position: int) -> str:
         clean, corrupt = self.result.clean_tokens[position], self.result.corrupt_tokens[position]
         return f"{position:>2} {token_text(clean)}" + (
             "" if clean == corrupt else f"/{token_text(corrupt)}"

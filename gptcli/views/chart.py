@@ -24,6 +24,7 @@ class Series:
     name: str
     points: Sequence[Point]
     marked: bool = False  # the points themselves stand out on the line
+    reference: bool = False  # something to compare the others with: grey and dashed in a figure
 
 
 @dataclass(frozen=True)

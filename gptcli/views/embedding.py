@@ -11,6 +11,7 @@ from rich.text import Text
 from gptcli.analysis.embedding import Search, Similarities, TokenVectors
 from gptcli.analysis.neighbours import Neighbours
 from gptcli.arrays import Array
+from gptcli.result import Origin, Result
 from gptcli.text.lines import excerpt
 from gptcli.views.escaping import Token, token_text
 from gptcli.views.grid import grid, grid_fits
@@ -54,6 +55,7 @@ class VectorView(View):
     vector: Array
     method: str
     brief: bool = False
+    origin: Origin = Result.origin
 
     def data(self) -> Mapping[str, Any]:
         return {"text": self.text, "vector": self.vector}
@@ -224,12 +226,15 @@ class SimilaritiesView(View):
             )
         yield caption("At the input, the word has only its tokens and its position.")
         if r.baseline is not None:
-            yield caption(
-                f"The baseline is what different words get: “{r.word}” in one text against the "
-                "other words of another."
-            )
+            yield caption(self.baseline_note())
         if len(r.texts) == 2:
             yield caption("To see what one sense gets, add a third text that shares it.")
+
+    def baseline_note(self) -> str:
+        return (
+            f"The baseline is what different words get: “{self.result.word}” in one text against "
+            "the other words of another."
+        )
 
     def _baselines(self) -> Sequence[float | None]:
         found = self.result.baseline

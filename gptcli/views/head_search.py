@@ -27,13 +27,7 @@ class HeadSearchView(View):
     def draw(self, width: int) -> Drawing:
         r, best = self.result, self.result.heads[:_HEADS]
         columns = r.keys if 1 < len(r.keys) <= _KEYS else []
-        places = ", ".join(map(_place, r.keys[:8])) + ", …" * (len(r.keys) > 8)
-        yield title(f"Heads that take {quoted(r.query.word)} to {quoted(r.keys[0].word)}")
-        yield caption(
-            f"The share of attention from position {_place(r.query)} to {places}. "
-            f"Spread evenly, it would be {r.even:.0%}."
-        )
-        yield ""
+        yield from (title(self.heading()), caption(self.measure()), "")
         yield table(
             (">head", ">weight", *(f">to {_place(key)}" for key in columns), ""),
             (
@@ -56,6 +50,18 @@ class HeadSearchView(View):
         yield caption(
             f"{some}To see if the model needs one, try --ablate {best[0].layer}.{best[0].head} "
             "on inspect next."
+        )
+
+    def heading(self) -> str:
+        r = self.result
+        return f"Heads that take {quoted(r.query.word)} to {quoted(r.keys[0].word)}"
+
+    def measure(self) -> str:
+        r = self.result
+        places = ", ".join(map(_place, r.keys[:8])) + ", …" * (len(r.keys) > 8)
+        return (
+            f"The share of attention from position {_place(r.query)} to {places}. "
+            f"Spread evenly, it would be {r.even:.0%}."
         )
 
 

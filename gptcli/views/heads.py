@@ -9,7 +9,7 @@ from gptcli.analysis.heads import BEHAVIOURS, HeadScores
 from gptcli.views.style import GREY, caption, heat_style, line, title
 from gptcli.views.view import Drawing, Row, View, fields_of
 
-_MEANINGS = (
+MEANINGS = (
     "looks one token back",
     "looks at an earlier copy of its own token",
     "looks at what followed that copy, to repeat it",
@@ -37,7 +37,7 @@ class HeadsView(View):
             f"Share of attention, on {r.length} random tokens followed by the "
             f"same {r.length} again."
         )
-        for behaviour, meaning in zip(BEHAVIOURS, _MEANINGS, strict=True):
+        for behaviour, meaning in zip(BEHAVIOURS, MEANINGS, strict=True):
             score = attrgetter(behaviour)
             best = sorted(r.heads, key=score, reverse=True)[: max(width // 12, 1)]
             yield from ("", line((behaviour.replace("_", " "), "bold"), (f": {meaning}", GREY)))

@@ -9,11 +9,12 @@ import numpy as np
 
 from gptcli.analysis.attention import run_starts
 from gptcli.analysis.positions import PositionCode
-from gptcli.arrays import Array
+from gptcli.arrays import Array, largest
+from gptcli.views.chart import Chart, Series
 from gptcli.views.style import GREY, caption, line, shades, table, title
 from gptcli.views.view import Cells, Drawing, Row, View
 
-_ROWS = 16
+_ROWS, _WAVE_POSITIONS = 16, 64
 SHIFTS_NOTE = "Moving both turns both by the same angle, which leaves q·k as it was."
 STORIES = {
     "learned": (
@@ -78,6 +79,10 @@ class PositionsView(View):
             f"Positions down, {len(picked)} dimensions across. ░▒▓█ positive, ╌─━ negative."
         )
 
+        if code.kind != "learned" and count > 1:
+            waves = self.waves()
+            yield from ("", title(waves.title), *waves.draw(width, 8))
+
         yield from ("", title("Cosine between each two positions"))
         cell = max(min((width - 6) // len(rows), 4), 1)
         step = 2 if cell > 2 else 4
@@ -102,6 +107,22 @@ class PositionsView(View):
             self.result.encoding.shape,
         )
         return f"{kind.capitalize()} positions: {count:,} vectors of {width} numbers"
+
+    def waves(self) -> Chart:
+        """A few dimensions, along the positions."""
+        code = self.result
+        if code.kind == "learned":
+            values, heading = code.encoding, "The dimensions that vary most"
+            # The first position's vector is often an outlier, and would choose for the others.
+            spread = values[1:].std(axis=0) if len(values) > 1 else np.abs(values[0])
+            chosen = sorted(largest(spread, 3).tolist())
+        else:
+            values = code.encoding[:_WAVE_POSITIONS]
+            heading = "Each pair of dimensions is a wave, slower than the pair before"
+            pairs, sine = values.shape[1] // 2, int(code.kind == "rope")
+            chosen = sorted({2 * (pairs * eighths // 8) + sine for eighths in (1, 2, 3)})
+        series = [Series(f"dimension {d}", list(enumerate(values[:, d].tolist()))) for d in chosen]
+        return Chart(heading, "position", "value", series)
 
     def shifts(self) -> Cells:
         by_gap = groupby(self.result.shifts, lambda s: s.query_position - s.key_position)

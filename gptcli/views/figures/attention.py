@@ -1,4 +1,4 @@
-"""Attention: its matrices, one row worked through, and what kind each head is."""
+"""Attention: its matrices, and one row worked through."""
 
 from functools import partial
 from typing import Any
@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from gptcli.analysis.attention import Attention, shrunk
-from gptcli.analysis.heads import BEHAVIOURS
-from gptcli.arrays import largest
+from gptcli.arrays import Array, largest
 from gptcli.errors import GptError
 from gptcli.views.attention import FIGURE_THUMBNAIL, AttentionView
 from gptcli.views.escaping import token_text
 from gptcli.views.explanation import ExplanationView
 from gptcli.views.figures.captions import some_of, whole_percent
-from gptcli.views.heads import _MEANINGS, HeadsView
 from gptcli.views.packing import packed
 from gptcli.views.style import percent, quoted
 from gptcli.views.svg.bars import Bars
@@ -83,7 +81,7 @@ def _page_values(view: AttentionView) -> dict[str, Any]:
     return {"data": data, "title": f"Attention: {view.scope()}"}
 
 
-def _every_head(result: Attention) -> np.ndarray:
+def _every_head(result: Attention) -> Array:
     """[layer × head, query, key]."""
     size = len(result.tokens)
     if result.attention is None or result.attention.shape[-1] < size:
@@ -105,7 +103,7 @@ def explanation(view: ExplanationView) -> Figure:
     scores = [float(result.dot_products[i]) * result.scale for i in shown]
     weights = ["masked" if result.masked[i] else float(result.weights[i]) for i in shown]
 
-    def vectors(names: list[str], rows: list[np.ndarray]) -> HeatMap:
+    def vectors(names: list[str], rows: list[Array]) -> HeatMap:
         values = np.stack(rows)[:, :_DIMENSIONS]
         dimensions = Side(f"dimension (the first {values.shape[1]} of {len(result.q)})")
         scale = signed_scale("value", values)
@@ -128,24 +126,3 @@ def explanation(view: ExplanationView) -> Figure:
         ],
         some_of(len(shown), len(result.tokens), "tokens", "heaviest"),
     )
-
-
-def head_scores(view: HeadsView) -> Figure:
-    result = view.result
-    layers, sections = result.heads[-1].layer + 1, []
-    for behaviour, meaning in zip(BEHAVIOURS, _MEANINGS, strict=True):
-        scores = np.array([getattr(head, behaviour) for head in result.heads]).reshape(layers, -1)
-        scale = Scale("share of attention", percent=True)
-        grid = HeatMap(scores, Side("layer"), Side("head"), scale, whole_percent, tallest=200)
-        best = result.heads[int(scores.argmax())]
-        heading = f"{behaviour.replace('_', ' ').capitalize()}: {meaning}"
-        sections.append(Section(grid, heading, f"Most of all: {best.layer}.{best.head}.", True))
-    note = ""
-    if result.first_loss is not None and result.repeat_loss is not None:
-        note = (
-            f"The loss is {result.first_loss:.2f} on the random tokens and "
-            f"{result.repeat_loss:.2f} on their repetition. Any drop is copying."
-        )
-    text = f"{result.length} random tokens, followed by the same {result.length} again"
-    title = f"What the {len(result.heads)} heads do"
-    return Figure(title, result.origin, sections, note, inputs={"Text": text})

@@ -1,9 +1,6 @@
 """What caused a prediction: attribution, and activation patching."""
 
-import numpy as np
-
-from gptcli.arrays import largest
-from gptcli.views.causes import AttributionView, PatchingView
+from gptcli.views.causes import PARTS_NOTE, AttributionView, PatchingView
 from gptcli.views.escaping import token_text
 from gptcli.views.figures.captions import some_of, whole_percent
 from gptcli.views.style import quoted
@@ -12,43 +9,29 @@ from gptcli.views.svg.figure import Figure, Section
 from gptcli.views.svg.heat_map import HeatMap, Side
 from gptcli.views.svg.shading import signed_scale
 
-_TOKENS = 20
-
 
 def attribution(view: AttributionView) -> Figure:
-    result = view.result
-    rival = (
-        f"against {quoted(result.target)}"
-        if result.versus is None
-        else f"for {quoted(result.versus)}"
+    result, parts, shares = view.result, view.parts(), view.token_shares()
+    target, spell = quoted(result.target), "{:+.2f}".format
+    against = f"against {target}" if result.versus is None else f"for {quoted(result.versus)}"
+    signs = f"for {target}", against
+    by_part = Bars(
+        list(parts), {"": list(parts.values())}, "share of the logit", spell, signs=signs
     )
-    signs = f"for {quoted(result.target)}", rival
-
-    def bars(labels: list[str], shares: list[float]) -> Bars:
-        return Bars(labels, {"": shares}, "share of the logit", "{:+.2f}".format, signs=signs)
-
-    parts = dict(view.parts())
-    shares = np.array([each.attribution for each in result.tokens])
-    shown = sorted(largest(np.abs(shares), _TOKENS).tolist())
-    tokens = [f"{i} {token_text(result.tokens[i].token)}" for i in shown]
-    return Figure(
-        view.heading(),
-        result.origin,
-        [
-            Section(
-                bars(list(parts), list(parts.values())),
-                "Which parts wrote it",
-                "These sum to it. Each is what that part adds to the last token's stream.",
-                half=True,
-            ),
-            Section(
-                bars(tokens, shares[shown].tolist()),
-                "Which input tokens caused it",
-                some_of(len(shown), len(shares), "tokens", "strongest") + view.token_method(),
-                half=True,
-            ),
-        ],
+    by_token = Bars(
+        [f"{i} {token_text(result.tokens[i].token)}" for i in shares],
+        {"": list(shares.values())},
+        "share",
+        spell,
+        signs=signs,
+        ranges=[(result.tokens[i].low or 0, result.tokens[i].high or 0) for i in shares],
+        range_name="range over the random tokens",
     )
+    sections = [
+        Section(by_part, "Which parts wrote it", PARTS_NOTE, half=True),
+        Section(by_token, view.token_heading(), " ".join(view.token_notes()), half=True),
+    ]
+    return Figure(view.heading(), result.origin, sections)
 
 
 def patching(view: PatchingView) -> Figure:
@@ -57,7 +40,7 @@ def patching(view: PatchingView) -> Figure:
     if result.by == "head":
         grid = HeatMap(effects, Side("layer"), Side("head"), scale, whole_percent)
     else:
-        shown = sorted(largest(np.abs(effects).max(axis=0), _TOKENS).tolist())
+        shown = view.shown_positions()
         tokens = Side("token (clean/corrupt)", [view.token(i) for i in shown])
         grid = HeatMap(effects.T[shown], tokens, Side("layer"), scale, whole_percent)
         note = some_of(len(shown), effects.shape[1], "tokens", "strongest")

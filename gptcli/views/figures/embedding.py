@@ -1,8 +1,13 @@
 """Vectors, and how near they are to each other."""
 
+from itertools import combinations
+
 import numpy as np
 
+from gptcli.analysis.embedding import Similarities
+from gptcli.arrays import Array
 from gptcli.text.lines import excerpt
+from gptcli.views.chart import Chart, Series
 from gptcli.views.embedding import (
     NeighboursView,
     SearchView,
@@ -16,9 +21,10 @@ from gptcli.views.style import counted
 from gptcli.views.svg.bars import Bars
 from gptcli.views.svg.figure import Figure, Section
 from gptcli.views.svg.heat_map import HeatMap, Side
+from gptcli.views.svg.plot import Plot
 from gptcli.views.svg.shading import Scale, typical_size
 
-_ROWS, _NAMED = 100, 8
+_ROWS, _NAMED, _PLOTTED = 100, 8, 4
 _COSINE = "{:.3f}".format
 
 
@@ -55,17 +61,36 @@ def token_vectors(view: TokenVectorsView) -> Figure:
 
 def similarities(view: SimilaritiesView) -> Figure:
     result = view.result
-    labels = [f"{index} {excerpt(text, 60)}" for index, text in enumerate(result.texts)]
+    numbers = [str(index) for index in range(len(result.texts))]
+    labels = [f"{index}: {excerpt(text, 60)}" for index, text in enumerate(result.texts)]
     scale = Scale("cosine similarity", signed=bool(result.similarity.min() < 0))
-    grid = HeatMap(result.similarity, Side("text", labels), Side("text"), scale, "{:.2f}".format)
+    grid = HeatMap(
+        result.similarity, Side("text", labels), Side("text", numbers), scale, "{:.2f}".format
+    )
+    sections = [Section(grid, note=f"Of {result.method}.", half=True)]
+    if result.by_layer is not None and len(result.texts) <= _PLOTTED:
+        note = "" if result.baseline is None else view.baseline_note()
+        sections.insert(0, Section(Plot(_by_layer(result, result.by_layer), 280), "", note, True))
+    elif result.baseline is not None and result.layer is not None:
+        note = f"Of {result.method}. Different words get {result.baseline[result.layer + 1]:.2f}."
+        sections = [Section(grid, note=note)]
     named = {f"Text {index}": text for index, text in enumerate(result.texts)}
     return Figure(
         f"How context moves “{result.word}”" if result.word else "How alike the texts are",
         result.origin,
-        [Section(grid)],
-        f"The cosine between their vectors: {result.method}.",
+        sections,
         inputs=named if len(named) <= _NAMED else {"Texts": " | ".join(result.texts)},
     )
+
+
+def _by_layer(result: Similarities, cosines: Array) -> Chart:
+    series = [
+        Series(f"texts {a} and {b}", list(enumerate(cosines[:, a, b].tolist())), marked=True)
+        for a, b in combinations(range(len(result.texts)), 2)
+    ]
+    if result.baseline is not None:
+        series.append(Series("baseline", list(enumerate(result.baseline.tolist())), reference=True))
+    return Chart("", "layers passed (0 is the input)", "cosine similarity", series)
 
 
 def neighbours(view: NeighboursView) -> Figure:

@@ -28,6 +28,7 @@ def sample(view: SampleView) -> Figure:
             "probability, after the filters",
             percent,
             percent=True,
+            reach=1,
             marked={row: "drawn" for row, option in enumerate(options) if option.chosen},
         )
         sections.append(Section(bars, f"Step {step}", half=True))

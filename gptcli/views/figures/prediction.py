@@ -44,6 +44,7 @@ def lens(view: LensView) -> Figure:
         Scale("probability", percent=True),
         whole_percent,
         words=[[token_text(guess.token) for guess in row] for row in guesses],
+        tallest=260,
     )
     rise = Series("", [(x.layer, x.target_probability) for x in result.layers], marked=True)
     climb = Series("", [(x.layer, x.target_rank) for x in result.layers], marked=True)
@@ -56,8 +57,8 @@ def lens(view: LensView) -> Figure:
         result.origin,
         [
             Section(likeliest),
-            Section(Plot(chance, 130, percent=True), f"Probability of {target}", half=True),
-            Section(Plot(rank, 130, log_y=True), f"Rank of {target}", settled, half=True),
+            Section(Plot(chance, 120, percent=True), f"Probability of {target}", half=True),
+            Section(Plot(rank, 120, log_y=True), f"Rank of {target}", settled, half=True),
         ],
         HOW_IT_READS,
     )

@@ -36,7 +36,7 @@ _WIDE, _NARROW, _ROWS = 1248, 358, 60
 _PICTURES = (
     f"Each picture has a row for each token, and shows its first {_COLUMNS} numbers: blue above "
     "zero, orange below, on a scale of its own. The thick line is the residual stream, and dashes "
-    "stand for the other layers."
+    "stand for any other layers."
 )
 
 

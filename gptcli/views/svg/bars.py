@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gptcli.views.svg.axes import axis_name, legend, linear_axis, number
 from gptcli.views.svg.canvas import Canvas
 from gptcli.views.svg.lettering import SMALL, clipped, text_width
-from gptcli.views.svg.theme import BLUE, ORANGE, QUIET, Colour, Mark, mark
+from gptcli.views.svg.theme import BLUE, INK, ORANGE, QUIET, WHISKER, Colour, Mark, mark
 
 _SQUARE = mark(1).outline
 
@@ -21,15 +21,19 @@ class Bars:
     signs: tuple[str, str] | None = None  # what it means to be above zero, and below
     marked: Mapping[int, str] = field(default_factory=dict)  # rows that stand out, and why
     long: bool = False  # the labels are sentences, and each stands above its bar
+    ranges: Sequence[tuple[float, float]] = ()  # a whisker for each row
+    range_name: str = ""
+    reach: float = 0.0  # the axis goes at least this far
 
     def draw(self, width: float) -> Canvas:
         values = [x for row in self.series.values() for x in row if not isinstance(x, str)]
+        values += [end for ends in self.ranges for end in ends]
         longest = max((text_width(label) for label in self.labels), default=0)
         left, above = (10, 20) if self.long else (min(longest, width * 0.42) + 10, 0)
         numbers = max((text_width(self.spell(x), SMALL) for x in values), default=0) + 8
         start = left + (numbers if min(values, default=0) < 0 else 0)
         length = width - start - max(numbers, 24)
-        axis = linear_axis([0.0, *values], length / 70, tight=True)
+        axis = linear_axis([0.0, self.reach, *values], min(max(length / 60, 4), 10), tight=True)
         thickness = 16 if len(self.series) == 1 else 14
         step = above + thickness * len(self.series) + (7 if len(self.labels) <= 16 else 4)
 
@@ -55,6 +59,11 @@ class Bars:
                 low, high = sorted((x_of(0), x_of(value)))
                 colour = self._colour(index, row, value)
                 plot.rect(low, y - thickness / 2 + 1, high - low, thickness - 2, colour)
+                if self.ranges:
+                    least, most = map(x_of, self.ranges[row])
+                    whisker = f"M{least:.1f} {y - 4}v8m0-4H{most:.1f}m0-4v8"
+                    plot.add("path", d=whisker, fill="none", stroke=INK)
+                    low, high = min(low, least), max(high, most)
                 if value < 0:
                     plot.text(low - 4, y, self.spell(value), size=SMALL, anchor="end")
                 else:
@@ -74,4 +83,5 @@ class Bars:
         keys = [(name, mark(index).colour) for index, name in enumerate(self.series) if name]
         keys += zip(self.signs or (), (BLUE, ORANGE), strict=False)
         keys += [(reason, ORANGE) for reason in dict.fromkeys(self.marked.values())]
-        return [(name, Mark(colour, _SQUARE)) for name, colour in keys]
+        whisker = [(self.range_name, WHISKER)] if self.ranges else []
+        return [*((name, Mark(colour, _SQUARE)) for name, colour in keys), *whisker]

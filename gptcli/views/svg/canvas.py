@@ -83,11 +83,11 @@ class Canvas:
     def rect(
         self, x: float, y: float, width: float, height: float, fill: Colour | str, **more: object
     ) -> None:
-        self.add("rect", x=x, y=y, width=width, height=height, fill=fill, **more)
+        self.add("rect", "", x=x, y=y, width=width, height=height, fill=fill, **more)
 
     def line(self, *points: tuple[float, float], stroke: Colour = RULE, **more: object) -> None:
         path = "M" + " ".join(f"{x:.1f} {y:.1f}" for x, y in points)
-        self.add("path", d=path, fill="none", stroke=stroke, **more)
+        self.add("path", "", d=path, fill="none", stroke=stroke, **more)
 
     def mark(self, x: float, y: float, mark: Mark, scale: float = 1) -> None:
         where = f"translate({x:.1f} {y:.1f}) scale({scale:g})"

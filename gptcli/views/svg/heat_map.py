@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gptcli.views.svg.shading import MOST_SHAPES, Scale, shaded
 from gptcli.views.svg.theme import QUIET, RULE, WASH
 
 _LEAST_LABELLED, _MOST_LABELS = 16, 64
+_LEAST_WORDED = 120  # the width of a cell with a word; the last columns give way to keep it
 _SLANT = math.sqrt(0.5)  # of a label that is turned by 45°
 
 
@@ -47,11 +48,14 @@ class HeatMap:
 
     def draw(self, width: float) -> Canvas:
         count, across = self.values.shape
+        if self.words and across > (most := max(int((width - 60) // _LEAST_WORDED), 1)):
+            columns = replace(self.columns, labels=self.columns.labels[:most])
+            return replace(self, values=self.values[:, :most], columns=columns).draw(width)
         has_labels = 0 < len(self.rows.labels) <= _MOST_LABELS
         widest = max(text_width(label, SMALL) for label in ["0,000", *self.rows.labels[:99]])
         left = 26 + (min(widest, width * 0.27) if has_labels else text_width(f"{count:,}0"))
-        cell = min((width - left - 10) / across, 170 if self.words else 64)
-        tall = min(self.tallest / count, 44 if self.square else 28)
+        cell = min((width - left - 10) / across, 200 if self.words else 84)
+        tall = min(self.tallest / count, 64 if self.square else 36)
         tall = max(tall, _LEAST_LABELLED) if has_labels else tall
         if self.square and not has_labels:
             cell = tall = min(cell, tall)
@@ -96,6 +100,7 @@ class HeatMap:
             x, y = left + column * cell, (row + 0.5) * tall
             if self.words:
                 word = clipped(self.words[row][column], room - 12, SMALL)
+                canvas.line((x, y - tall / 2), (x, y + tall / 2))
                 canvas.text(x + 5, y, word, size=SMALL)
                 canvas.text(x + cell - 5, y, text, size=12, anchor="end")
             else:

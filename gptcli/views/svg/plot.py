@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gptcli.views.chart import Chart, Point
+from gptcli.views.chart import Chart, Point, Series
 from gptcli.views.svg.axes import Axis, axis_name, legend, linear_axis, log_axis, number
 from gptcli.views.svg.canvas import Canvas, paragraph
 from gptcli.views.svg.lettering import SIZE, SMALL, clipped, text_width
-from gptcli.views.svg.theme import QUIET, Mark, mark
+from gptcli.views.svg.theme import DASHES, QUIET, Mark, mark
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
@@ -46,12 +46,13 @@ class Plot:
         for index, series in enumerate(chart.series):
             points = [pixels(point) for point in series.points if math.isfinite(point[1])]
             if points:
-                plot.line(*points, stroke=mark(index).colour, stroke_width=2)
+                colour, dashes = _mark(index, series).colour, "6 4" if series.reference else None
+                plot.line(*points, stroke=colour, stroke_width=2, stroke_dasharray=dashes)
             for point in points if series.marked or len(points) == 1 else ():
                 plot.mark(*point, mark(index), 0.75)
         crowded = self._label_points(plot, pixels, (left + 2, top, width, bottom))
 
-        named = [(series.name, mark(i)) for i, series in enumerate(chart.series) if series.name]
+        named = [(x.name, _mark(index, x)) for index, x in enumerate(chart.series) if x.name]
         canvas = legend(named, width)
         canvas.append(plot, 2)
         canvas.append(axis_name(chart.x_name, (left + right) / 2, width))
@@ -96,6 +97,10 @@ class Plot:
                 plot.line((x, y), (end, middle), stroke=mark(label.group).colour)
             plot.text(box[0], middle, text)
         return crowded
+
+
+def _mark(index: int, series: Series) -> Mark:
+    return DASHES if series.reference else mark(index)
 
 
 def _places(x: float, y: float, size: float) -> list[Box]:

@@ -72,6 +72,10 @@ class Mark(NamedTuple):
     outline: str
 
 
+DASHES = Mark(QUIET, "M-7-1h5v2h-5zM1-1h5v2h-5z")
+WHISKER = Mark(INK, "M-7-4h1.5v3.25h11V-4H7v8H5.5V.75h-11V4H-7z")
+
+
 def mark(group: int) -> Mark:
     if group >= DISTINCT_MARKS:
         return Mark(QUIET, _CROSS)
