@@ -12,7 +12,7 @@ from gptcli.views.figures.catalog import figure_of
 from gptcli.views.pages import page
 
 MOST_CHARACTERS = 20_000_000  # of a page, which is saved inside the notebook
-_WIDTH = 860  # about that of a cell
+_WIDTH = 880  # about that of a cell
 
 # Where scripts may not run, as in a preview or an untrusted notebook, the picture stays.
 _FRAME = """\

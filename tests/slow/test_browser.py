@@ -266,10 +266,10 @@ def test_the_map_moves_zooms_and_resets(model, visit):
     seen = [picture(page, "#map")]
     x, y = middle(page, "#map")
     for act in (
+        lambda: page.locator("#clusters button").first.tap(),
         lambda: touch(page, [(x, y)], [(x + 20, y)], [(x + 40, y)]),
         lambda: pinch(page, "#map"),
         lambda: page.keyboard.press("ArrowUp"),
-        lambda: page.locator("#clusters button").first.tap(),
         lambda: page.select_option("#view", "deep"),
         lambda: touch(page, [(x, y)], [(x + 20, y)], [(x + 40, y)]),
     ):

@@ -1,5 +1,6 @@
 """Attention: its matrices, and one row worked through."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,10 +21,12 @@ from gptcli.views.svg.figure import Figure, Interactive, Section
 from gptcli.views.svg.heat_map import HeatMap, Side, Thumbnails
 from gptcli.views.svg.shading import Scale, signed_scale
 
-MOST_PAGE_VALUES = 40_000_000
+MOST_PAGE_VALUES = 100_000_000
 _FINE_VALUES = 4_000_000  # up to here a page keeps hundredths of a percent, and above it tenths
 _KEYS, _DIMENSIONS = 12, 8
 _SHARE = Scale("share of the row's attention", percent=True, root=True)
+_LONG = 100  # tokens, past which attention is spread thin and needs a shorter scale
+_THIN_SHARE = replace(_SHARE, name=f"{_SHARE.name}; the full shade is 20% or more", high=0.2)
 
 
 def attention(view: AttentionView) -> Figure:
@@ -34,7 +37,7 @@ def attention(view: AttentionView) -> Figure:
         result.mean,
         Side(f"{unit} that looks (query)", labels, first),
         Side(f"{unit} that is looked at (key)", labels, first),
-        _SHARE,
+        _SHARE if len(labels) <= _LONG else _THIN_SHARE,
         whole_percent,
         square=True,
         causal=result.causal,
@@ -74,6 +77,7 @@ def _page_values(view: AttentionView) -> dict[str, Any]:
         "layers": result.layers,
         "heads": result.heads,
         "causal": result.causal,
+        "fullShade": (_SHARE if len(result.tokens) <= _LONG else _THIN_SHARE).high,
         "mean": packed(result.mean, 4),
         "matrices": [packed(matrix, decimals) for matrix in heads],
         "thumbnails": packed(np.stack([shrunk(matrix, FIGURE_THUMBNAIL) for matrix in heads]), 2),

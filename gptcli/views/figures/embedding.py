@@ -22,7 +22,7 @@ from gptcli.views.svg.bars import Bars
 from gptcli.views.svg.figure import Figure, Section
 from gptcli.views.svg.heat_map import HeatMap, Side
 from gptcli.views.svg.plot import Plot
-from gptcli.views.svg.shading import Scale, typical_size
+from gptcli.views.svg.shading import Scale, typical_scale
 
 _ROWS, _NAMED, _PLOTTED = 100, 8, 4
 _COSINE = "{:.3f}".format
@@ -36,7 +36,7 @@ def vector(view: VectorView) -> Figure:
         rows,
         Side("dimension", [str(row * across) for row in range(len(rows))]),
         Side("plus"),
-        Scale("value", typical_size(values), signed=True),
+        typical_scale(values),
         "{:.2f}".format,
     )
     title, note = f"A text as {len(values):,} numbers", f"{view.method.capitalize()}."
@@ -49,7 +49,7 @@ def token_vectors(view: TokenVectorsView) -> Figure:
         result.vectors,
         Side("token", list(map(token_text, result.tokens))),
         Side("dimension"),
-        Scale("value", typical_size(result.vectors), signed=True),
+        typical_scale(result.vectors),
         "{:.2f}".format,
     )
     count, width = result.vectors.shape

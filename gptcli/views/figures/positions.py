@@ -7,7 +7,7 @@ from gptcli.views.positions import SHIFTS_NOTE, STORIES, PositionsView
 from gptcli.views.svg.figure import Figure, Section
 from gptcli.views.svg.heat_map import HeatMap, Side
 from gptcli.views.svg.plot import Plot
-from gptcli.views.svg.shading import Scale, typical_size
+from gptcli.views.svg.shading import Scale, typical_scale
 from gptcli.views.svg.table import Table
 
 _COMPARED = 1024
@@ -16,10 +16,8 @@ _COMPARED = 1024
 def positions(view: PositionsView) -> Figure:
     code = view.result
     count = len(code.encoding)
-    size = typical_size(code.encoding) if code.kind == "learned" else 1.0
-    table = HeatMap(
-        code.encoding, Side("position"), Side("dimension"), Scale("value", size, True), tallest=230
-    )
+    scale = typical_scale(code.encoding) if code.kind == "learned" else Scale("value", signed=True)
+    table = HeatMap(code.encoding, Side("position"), Side("dimension"), scale, tallest=230)
     alike = HeatMap(
         code.similarity(np.arange(min(count, _COMPARED))),
         Side("position"),

@@ -1,6 +1,7 @@
 """The forward pass as a diagram, with a picture of the numbers at each stage."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,14 +20,14 @@ from gptcli.views.figures.stages import stories
 from gptcli.views.figures.wiring import Wiring
 from gptcli.views.packing import packed
 from gptcli.views.pages import inline
-from gptcli.views.style import percent, quoted
+from gptcli.views.style import counted, percent, quoted
 from gptcli.views.svg.bars import Bars
 from gptcli.views.svg.canvas import Canvas
 from gptcli.views.svg.chips import Chips
 from gptcli.views.svg.diagram import Diagram
 from gptcli.views.svg.figure import Figure, Interactive, Section
 from gptcli.views.svg.lettering import clipped
-from gptcli.views.svg.shading import Scale, shaded, typical_size
+from gptcli.views.svg.shading import Scale, shaded, typical_scale, typical_size
 from gptcli.views.svg.table import Table
 from gptcli.views.svg.theme import INK
 from gptcli.views.trace import MEANINGS, ActivationsView, TraceView
@@ -93,7 +94,7 @@ def _stage_table(result: Trace) -> Table:
     return Table(("stage", ">shape", "first values", "meaning"), rows)
 
 
-def _diagram(result: Trace, picture: Any) -> Diagram:
+def _diagram(result: Trace, picture: Callable[[str, float, float], Canvas]) -> Diagram:
     wiring = Wiring(result.config)
     shapes = {inside_layer(stage.name): stage.shape for stage in result.stages}
 
@@ -101,7 +102,7 @@ def _diagram(result: Trace, picture: Any) -> Diagram:
         """Of one head; and of one token, for what is as long as the vocabulary."""
         shape = shapes.get(name, [])
         if name in ("ids", "logits", "probabilities"):
-            return f"{shape[-1]:,}" + " ids" * (name == "ids")
+            return counted(shape[-1], "id") if name == "ids" else f"{shape[-1]:,}"
         return f"{len(result.tokens)}×{shape[-1]}" if shape else ""
 
     nodes = [replace(node, shape=size(node.name)) for node in wiring.nodes]
@@ -122,12 +123,12 @@ def _picture(result: Trace, whole: WholePass, name: str, width: float, height: f
             shown = clipped(line, width + 4, 13)
             canvas.text(width / 2, height * (row + 0.5) / 2, shown, size=13, anchor="middle")
         return canvas
-    values = _visible(result, name, kept.get(name, kept.get(f"blocks.{result.layer}.{name}")))
+    values = _visible(result, name, kept[name if name in kept else f"blocks.{result.layer}.{name}"])
     if name in ("attn.pattern", "attn.attn_scores"):
         values = values[0]
     else:
         values = (values[:, 0] if values.ndim == 3 else values)[:, :_COLUMNS]
-    scale = Scale("", typical_size(values), signed=True)
+    scale = typical_scale(values)
     levels = np.sqrt(values) if name == "attn.pattern" else scale.levels(values)
     canvas, row_height = (
         shaded(levels, width, height, as_pixels=values.size > 400),
@@ -137,10 +138,9 @@ def _picture(result: Trace, whole: WholePass, name: str, width: float, height: f
     return canvas
 
 
-def _visible(result: Trace, name: str, values: Any) -> Array:
+def _visible(result: Trace, name: str, values: Array) -> Array:
     """A masked score is a huge negative number, which would swamp the others."""
-    shown: Array = np.tril(values) if "attn_scores" in name and result.config.causal else values
-    return shown
+    return np.tril(values) if "attn_scores" in name and result.config.causal else values
 
 
 def _page_values(result: Trace) -> dict[str, Any]:

@@ -64,6 +64,10 @@ def typical_size(values: Array) -> float:
     return float(np.quantile(np.abs(values), 0.97)) or float(np.abs(values).max()) or 1.0
 
 
+def typical_scale(values: Array) -> Scale:
+    return Scale("value; the largest 3% are off the scale", typical_size(values), signed=True)
+
+
 def shaded(levels: Array, width: float, height: float, *, as_pixels: bool = False) -> Canvas:
     """A matrix of levels, from -1 to 1, that fills this rectangle."""
     canvas, steps = Canvas(height), np.rint(levels * _STEPS).astype(int)

@@ -47,7 +47,8 @@ function buildThumbnails() {
   const side = data.thumbnails.shape[1];
   const [anyLayer, anyHead] = [layers, heads].map(numbers => withMean(numbers)[0]);
   const mean = (layer, head, label) => headButton(layer, head, "mean", label);
-  const picture = slot => shadedPixels(side, side, (q, k) => Math.sqrt(thumbnails[(slot * side + q) * side + k]));
+  const levelsOf = slot => (q, k) => Math.sqrt(thumbnails[(slot * side + q) * side + k]);
+  const picture = slot => shadedPixels(side, side, levelsOf(slot), Math.max(240 / heads.length, 20), VIVID);
   headButtons.length = 0;
   byId("thumbnails").style.setProperty("--heads", heads.length);
   byId("thumbnails").replaceChildren(
@@ -98,7 +99,7 @@ async function draw(now) {
 function drawText({weightAt, levelOf, direction}, chosen, isPinned) {
   const pairWith = other => direction === "from" ? [chosen, other] : [other, chosen];
   const weights = range(count).map(other => weightAt(...pairWith(other)));
-  const visible = range(count).filter(other => !isMasked(...pairWith(other)));
+  const attended = range(count).filter(other => weights[other] > 0);
   buttons.forEach((button, other) => {
     const masked = isMasked(...pairWith(other));
     shade(button, levelOf(weights[other])).classList.toggle("masked", masked);
@@ -106,7 +107,7 @@ function drawText({weightAt, levelOf, direction}, chosen, isPinned) {
   });
   markToken(buttons, chosen, isPinned);
   byId("focus").textContent = named(chosen) + (isPinned ? ", pinned" : "");
-  const strongest = visible.sort((a, b) => weights[b] - weights[a]).slice(0, 5);
+  const strongest = attended.sort((a, b) => weights[b] - weights[a]).slice(0, 5);
   byId("strongest").replaceChildren(table(
     [">position", data.unit, ">weight", ""],
     strongest.map(i => [
@@ -195,7 +196,7 @@ const state = new State({
   token: between(data.first, data.first + count - 1, null, true),
   direction: oneOf(["from", "to"]),
   view: oneOf(["matrix", "lines"]),
-  full: oneOf(FULL_SHADES, count > 100 ? 0.2 : 1),  // a long text spreads attention thin
+  full: oneOf(FULL_SHADES, data.fullShade),
   zoom: between(1, MOST_ZOOM, 1),
   row: between(0, count, 0),
   column: between(0, count, 0),

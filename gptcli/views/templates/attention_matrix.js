@@ -9,7 +9,7 @@ function matrixBox(canvas, span) {
   const room = Math.min(canvas.clientWidth - 6, isFramed ? 560 : Math.max(innerHeight - 210, 380));
   const isLabelled = (room - 96) / span >= LEAST_LABELLED;
   const left = isLabelled ? 96 : 56;
-  const side = Math.min(room - left, 90 * span);
+  const side = Math.min(room - left, 90 * Math.max(span, 2));
   return {left, top: 4, side, cell: side / span, isLabelled, height: side + left - 4};
 }
 
@@ -97,8 +97,8 @@ function drawLines(canvas, {weightAt, levelOf, chosen, direction, row, column, s
 
   pen.rect(left, top, right - left, side);
   pen.clip();
-  pen.strokeStyle = cssValue("positive");
-  pen.lineWidth = clamp(cell / 8, 1, 3);
+  pen.strokeStyle = cssValue("series-0");
+  pen.lineWidth = chosen === null ? clamp(cell / 8, 1, 3) : 3;
   const least = chosen === null ? 0.02 : 0.002;  // all the faint lines together would hide the rest
   for (let q = 0; q < data.tokens.length; q++) {
     for (let k = 0; k < data.tokens.length; k++) {
@@ -118,7 +118,7 @@ function drawLegend(canvas, full, levelOf) {
   pen.strokeRect(left, 1, length, 11);
   pen.fillStyle = cssValue("quiet");
   for (const weight of [0, 0.1, 0.5, 1].map(share => share * full)) {
-    const label = `${Number((100 * weight).toPrecision(2))}%`;
+    const label = `${Number((100 * weight).toPrecision(2))}%${weight === full && full < 1 ? "+" : ""}`;
     write(pen, label, left + length * levelOf(weight), 22, {align: "center"});
   }
 }

@@ -45,14 +45,17 @@ function roundTicks(low, high, most, leastStep = 0) {
   return range(Math.floor(high / step) - first + 1).map(n => Number(((first + n) * step).toPrecision(12)));
 }
 
+// For values above and below zero. With no text on them, they can be stronger.
+const UNDER_TEXT = ["positive", "negative"];
+const VIVID = ["series-0", "series-1"];
+
 /**
  * A matrix as a canvas with a pixel for each cell. `levelAt` gives -1 to 1.
  * Past `most` pixels a side, the strongest of each run of cells stands for it.
  */
-function shadedPixels(rows, columns, levelAt, most = Infinity) {
+function shadedPixels(rows, columns, levelAt, most = Infinity, hues = UNDER_TEXT) {
   const [height, width] = [rows, columns].map(count => Math.min(count, Math.floor(most)));
-  const [positive, negative] = ["positive", "negative"]
-    .map(name => cssValue(name).match(/\w\w/g).map(hex => parseInt(hex, 16)));
+  const [positive, negative] = hues.map(name => cssValue(name).match(/\w\w/g).map(hex => parseInt(hex, 16)));
   const image = new ImageData(width, height);
   for (let row = 0; row < rows; row++) {
     const start = Math.floor(row * height / rows) * width;

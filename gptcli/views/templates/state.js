@@ -46,12 +46,13 @@ class State {
 
   /** Drawing may wait for numbers to be unpacked. Draws never overlap, and skip stale states. */
   redraw() {
-    if (this.#isWaiting) return;
     const main = document.querySelector("main");
+    if (this.#isWaiting) return;
     this.#isWaiting = true;
     main.ariaBusy = "true";
     this.#drawn = this.#drawn.then(async () => {
       this.#isWaiting = false;
+      if (main.clientWidth < 150) return;  // a hidden frame; it is resized when it is shown
       await this.#draw(this.now);
       if (!this.#isWaiting) main.ariaBusy = "false";
     }).catch(reportError);

@@ -28,7 +28,7 @@ async function pixelsOf(stage, now) {
   const {width, rowOf} = await matrixOf(stage, now);
   const columns = PAIRS.includes(stage) ? width : Math.min(width, data.columns);
   const rows = range(count).map(token => rowOf(token).subarray(0, columns));
-  if (stage === "attn.pattern") return shadedPixels(count, columns, (q, k) => Math.sqrt(rows[q][k]), 64);
+  if (stage === "attn.pattern") return shadedPixels(count, columns, (q, k) => Math.sqrt(rows[q][k]), 28, VIVID);
   const size = typicalSize(rows.flatMap(row => [...row]));
   return shadedPixels(count, columns, (row, column) => rows[row][column] / size, 64);
 }

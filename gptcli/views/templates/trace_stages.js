@@ -49,7 +49,7 @@ async function numbersOf(stage, now) {
 }
 
 function vectorGrid(vector, decimals) {
-  const across = matchMedia("(max-width: 939.9px)").matches ? 4 : 8;  // as in trace.css
+  const across = matchMedia("(max-width: 699.9px)").matches ? 4 : 8;  // as in trace.css
   const size = typicalSize(vector);
   const grid = make("div", {className: "vector"});
   vector.forEach((value, index) => {
