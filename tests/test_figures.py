@@ -2,7 +2,6 @@
 
 import base64
 import html
-import json
 import pickle
 import re
 import sys

@@ -45,9 +45,9 @@ def whole_pass(model: Checkpoint, ids: list[int]) -> WholePass:
         return WholePass(kept, [], [])
     kept["logits"] = kept["logits"][:, : model.tokenizer.vocab_size]
     likeliest = [model.tokenizer.labels(largest(row, _NAMED)) for row in kept["logits"]]
-    resident, lens = model.resident(), []
+    lens = []
     for layer in range(config.layers):
-        probabilities = softmax(resident.logits(kept[f"blocks.{layer}.resid_post"]))
+        probabilities = softmax(model.logits(kept[f"blocks.{layer}.resid_post"]))
         guesses = model.tokenizer.labels(probabilities.argmax(axis=1))
         lens.append(list(zip(guesses, np.max(probabilities, axis=1).tolist(), strict=True)))
     return WholePass(kept, likeliest, lens)

@@ -81,7 +81,7 @@ class PositionsView(View):
 
         if code.kind != "learned" and count > 1:
             waves = self.waves()
-            yield from ("", title(waves.title), *waves.draw(width, 8))
+            yield from ("", title(waves.title), *waves.draw(width, 9))
 
         yield from ("", title("Cosine between each two positions"))
         cell = max(min((width - 6) // len(rows), 4), 1)

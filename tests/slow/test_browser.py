@@ -38,11 +38,11 @@ FAULTS = """() => {
   for (const svg of document.querySelectorAll("svg.gpt-figure")) {
     if (!svg.clientWidth) continue;
     const frame = svg.getBoundingClientRect(), level = [];
+    const zoom = frame.width / svg.viewBox.baseVal.width;
     for (const text of svg.querySelectorAll("text")) {
       const box = text.getBoundingClientRect(), words = text.textContent;
-      const size = parseFloat(getComputedStyle(text).fontSize) * frame.width / svg.viewBox.baseVal.width;
-      if (size < 11) faults.push(`${words} is too small`);
-      if (box.left < frame.left - 2 || box.right > frame.right + 2) faults.push(`${words} is cut off`);
+      if (parseFloat(getComputedStyle(text).fontSize) * zoom < 11) faults.push(`${words} is tiny`);
+      if (box.left < frame.left - 2 || box.right > frame.right + 2) faults.push(`${words} is cut`);
       if (text.hasAttribute("transform")) continue;
       for (const [other, name] of level) {
         const across = Math.min(box.right, other.right) - Math.max(box.left, other.left);

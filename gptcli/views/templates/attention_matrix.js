@@ -10,7 +10,7 @@ function matrixBox(canvas, span) {
   const isLabelled = (room - 96) / span >= LEAST_LABELLED;
   const left = isLabelled ? 96 : 56;
   const side = Math.min(room - left, 90 * Math.max(span, 2));
-  return {left, top: 4, side, cell: side / span, isLabelled, height: side + left - 4};
+  return {left, top: 8, side, cell: side / span, isLabelled, height: side + left};
 }
 
 /** The tokens in the window, or round positions: [distance along the axis, label]. */
