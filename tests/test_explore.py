@@ -1,4 +1,5 @@
 import asyncio
+import re
 import threading
 
 import pytest
@@ -95,7 +96,8 @@ def test_typing_and_the_mouse(demo, gpt):
     async def script(app, press, pilot):
         await press(*"la regina [q]", *["backspace"] * 4, "enter")
         assert commands_table(gpt, app, "la regina") == table(app)
-        await pilot.click("#map", offset=(14, 4))
+        row = [text.split()[:1] for text in shown(app, "map").split("\n")].index(["1"])
+        await pilot.click("#map", offset=(14, row))
         assert (app.controls.query, app.controls.key) == (1, 0)
         await pilot.click("#dials", offset=(10, 0))
         assert app.controls.layer == 1
@@ -132,3 +134,66 @@ def test_other_models_and_sizes(shape, size):
         assert app.snapshot.off == {(0, 0)}
 
     explore(gptcli.load(str(saved_model("m", SHAPES[shape]))), script, "人生 [red] " * 8, size)
+
+
+def on_screen(app):
+    """As the terminal shows it, after any cropping by the layout."""
+    return [strip.text for strip in app.screen._compositor.render_strips()]
+
+
+@pytest.mark.parametrize("count", [1, 4, 10, 13])
+def test_a_prompt_like_the_tours_is_whole_at_80_by_24(demo, count):
+    text = " ".join(["il", *["gatto"] * (count - 1)])
+
+    async def script(app, press, pilot):
+        left = [row[: app.query_one("#map").size.width] for row in on_screen(app)[5:]]
+        rows = [row for row in left if row.strip()][:count]
+        pattern = demo.attend(text, head="0.0").mean
+        for at, (row, weights) in enumerate(zip(rows, pattern, strict=True)):
+            numbers = [int(number) for number in re.findall(r"\d+", row)]
+            assert numbers == [at, *(round(100 * float(weight)) for weight in weights[: at + 1])]
+
+    explore(demo, script, text)
+
+
+@pytest.mark.parametrize("size", [(80, 24), (100, 30), (140, 40)])
+def test_a_short_text_leaves_no_row_empty(demo, size):
+    async def script(app, press, pilot):
+        assert all(row.strip() for row in on_screen(app))
+        assert "Heads from" in shown(app, "heads")
+
+    explore(demo, script, size=size)
+
+
+def test_the_list_of_heads_follows_the_cell_and_can_be_clicked(demo):
+    text = "ho mangiato una pesca"
+    ranked = demo.find_heads(text, from_="pesca", to="mangiato").heads
+
+    async def script(app, press, pilot):
+        await press("left", "left")
+        listed = re.findall(r"(\d)\.(\d) +(\d+)%", shown(app, "heads"))
+        assert sorted(listed) == sorted(
+            (str(h.layer), str(h.head), f"{100 * h.weight:.0f}") for h in ranked
+        )
+        await pilot.click("#heads", offset=(4, 2))
+        assert (app.controls.layer, app.controls.head) == (ranked[0].layer, ranked[0].head)
+        await press("up", "up", "right")
+        assert "look ahead" in shown(app, "heads")
+
+    explore(demo, script, text)
+
+
+def test_a_question_mark_opens_help_except_in_the_prompt(demo):
+    async def script(app, press, pilot):
+        await press("?", "x", "T")
+        assert on_screen(app)[0].startswith("Keys") and not app.controls.off
+        await pilot.resize_terminal(100, 30)
+        await press("q")
+        assert app.is_running and on_screen(app)[2].startswith("Head 0.0")
+        assert all(row.strip() for row in on_screen(app))
+        await press("e", "?", "f1")
+        assert on_screen(app)[0].startswith("Keys")
+        await press("escape", "?")
+        assert app.controls.text == TEXT + "??"
+
+    explore(demo, script)

@@ -19,7 +19,7 @@ def explore_command(
     input: InputFile = None,
     encoding: Encoding = None,
 ) -> None:
-    """Play with a model in a full-screen view. Its keys are listed on screen.
+    """Play with a model in a full-screen view. ? shows its keys.
 
     \b
     Examples:

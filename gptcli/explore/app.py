@@ -15,6 +15,8 @@ from gptcli.api.model import GPT
 from gptcli.errors import GptError
 from gptcli.explore import panels
 from gptcli.explore.controls import STOPS, Controls
+from gptcli.explore.help import Help
+from gptcli.explore.layout import Layout, arrange
 from gptcli.views.escaping import visible
 from gptcli.views.style import RED, line
 
@@ -29,9 +31,9 @@ _MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 class Panel(Static):
     auto_links = False  # or Textual would underline all that is clickable
 
-    def show(self, lines: list[Text]) -> None:
+    def show(self, lines: list[Text], width: int) -> None:
         for text in lines:
-            text.truncate(self.size.width, overflow="crop")
+            text.truncate(width, overflow="crop")
         self.update(line(Text("\n").join(lines)), layout=False)
 
 
@@ -41,11 +43,8 @@ class Explorer(App[None]):
     CSS = """
     Screen { overflow: hidden }
     Panel { height: 1; text-wrap: nowrap }
-    #board, #map, #lens { height: 1fr }
-    #map { width: 3fr; height: 100%; padding-right: 1 }
-    #side { width: 2fr; min-width: 35; max-width: 64 }
-    #next { height: 50%; max-height: 10 }
-    #sums { height: 4 }
+    #board { height: 1fr }
+    #left { width: auto; margin-right: 1 }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("space", "sample"),
@@ -53,6 +52,7 @@ class Explorer(App[None]):
         Binding("x", "switch_head"),
         Binding("e,enter", "edit"),
         Binding("escape", "leave_prompt"),
+        Binding("question_mark,f1", "help"),
         Binding("q,ctrl+c", "quit"),
         *(Binding(str(number), f"pick({number})") for number in range(1, 10)),
         *(Binding(key, f"move{step}") for key, step in _MOVES.items()),
@@ -73,14 +73,12 @@ class Explorer(App[None]):
         self._place(text, self._session.ids_of(text))
 
     def compose(self) -> ComposeResult:
-        hint = f"Type a text for {visible(self.model.name)}, then Enter"
+        hint = f"Type a text for {visible(self.model.name)}, then Enter. F1 is help."
         yield Input(_editable(self.controls.text), hint, compact=True, select_on_focus=False)
         yield Panel(id="tokens")
         with Horizontal(id="board"):
-            yield Panel(id="map")
-            with Vertical(id="side"):
-                yield Panel(id="next")
-                yield Panel(id="lens")
+            yield Vertical(Panel(id="map"), Panel(id="heads"), id="left")
+            yield Vertical(Panel(id="next"), Panel(id="lens"))
         yield from (Panel(id="sums"), Panel(id="dials"), Panel(id="keys"))
 
     def on_mount(self) -> None:
@@ -111,6 +109,13 @@ class Explorer(App[None]):
     def action_leave_prompt(self) -> None:
         self.set_focus(None)
 
+    def action_help(self) -> None:
+        self.push_screen(Help())
+
+    def action_show_head(self, layer: int, head: int) -> None:
+        self.controls.layer, self.controls.head = layer, head
+        self._redraw("map", "heads", "sums", "dials")
+
     def action_turn(self, name: str, by: int) -> None:
         """These only redraw: the model does not run."""
         controls, config = self.controls, self.model.config
@@ -120,7 +125,7 @@ class Explorer(App[None]):
             self._redraw("next", "dials")
             return
         setattr(controls, name, (getattr(controls, name) + by) % getattr(config, f"{name}s"))
-        self._redraw("map", "sums", "dials")
+        self.action_show_head(controls.layer, controls.head)
 
     def action_move(self, down: int, right: int) -> None:
         self.action_select(self.controls.query + down, self.controls.key + right)
@@ -129,7 +134,7 @@ class Explorer(App[None]):
         last = max(len(self.controls.ids) - 1, 0)
         self.controls.query, self.controls.key = (min(max(at, 0), last) for at in (query, key))
         self.set_focus(None)
-        self._redraw("map", "sums")
+        self._redraw("map", "heads", "sums")
 
     def action_sample(self) -> None:
         self._samples_owed += self.model.config.predicts
@@ -206,12 +211,15 @@ class Explorer(App[None]):
         self._redraw("tokens", "dials", "keys")
 
     def _redraw(self, *names: str) -> None:
-        for panel in self.query(Panel):
-            if (not names or panel.id in names) and panel.size.area:
-                panel.show(self._drawing(panel.id, *panel.size))
+        config, tokens = self.model.config, len(self.snapshot.ids) if self.snapshot else 0
+        layout = arrange(*self.size, tokens, config.layers * config.predicts)
+        for name in names or layout.sizes:
+            panel, (width, height) = self.query_one(f"#{name}", Panel), layout.sizes[name]
+            panel.styles.width, panel.styles.height = width, height
+            panel.show(self._drawing(name, layout) if height else [], width)
 
-    def _drawing(self, name: str | None, width: int, height: int) -> list[Text]:
-        controls, snapshot = self.controls, self.snapshot
+    def _drawing(self, name: str, layout: Layout) -> list[Text]:
+        controls, snapshot, (width, height) = self.controls, self.snapshot, layout.sizes[name]
         if name in ("dials", "keys"):
             return panels.dials(controls) if name == "dials" else panels.keys()
         if name == "tokens" and self._problem:
@@ -221,14 +229,16 @@ class Explorer(App[None]):
         if name == "tokens":
             return panels.token_strip(snapshot, width)
         if name == "map":
-            return panels.heat_map(snapshot, controls, width, height)
+            return panels.heat_map(snapshot, controls, layout.grid)
+        if name == "heads":
+            return panels.strongest_heads(snapshot, controls, width, height)
         if name == "sums":
             return panels.arithmetic(snapshot, controls, width)
         if snapshot.lens is None or snapshot.logits is None:
             return [line("An encoder predicts no next token.")] if name == "next" else []
         if name == "lens":
             return panels.lens_rows(snapshot.lens, width, height)
-        rows = min(max(height - 1, 1), 9)
+        rows = max(height - 1, 1)
         self.table = self._session.table(snapshot.logits, controls.filters, rows)
         before = None
         if snapshot.off and self.untouched and self.untouched.logits is not None:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from gptcli.arrays import Array, largest
 from gptcli.explore.controls import Controls
+from gptcli.explore.layout import Grid
 from gptcli.views.escaping import Token
 from gptcli.views.lens import draw_layers
 from gptcli.views.prediction import draw_next_tokens
@@ -16,6 +17,7 @@ from gptcli.views.style import (
     GREEN,
     GREY,
     RED,
+    bar,
     chips,
     fitted,
     heat_style,
@@ -30,8 +32,10 @@ if TYPE_CHECKING:
     from gptcli.analysis.prediction import NextTokens
     from gptcli.analysis.session import Snapshot
 
-_CELL, _LABEL = 4, 11
+_HEAD_ENTRY = 22  # the least width of one head in the list of the strongest
+_LENS_RANK, _LENS_ROW = 27, 35  # where a row of the lens can be cut without splitting a number
 KEYS = (
+    ("?", "help", "help"),
     ("space", "sample", "sample"),
     ("1-9", "pick", ""),
     ("u", "undo", "undo"),
@@ -85,48 +89,71 @@ def token_strip(snapshot: "Snapshot", width: int) -> list[Text]:
     return [line(count, next((t for t in tails if t.cell_len + count.cell_len <= width), "…"))]
 
 
-def heat_map(snapshot: "Snapshot", controls: Controls, width: int, height: int) -> list[Text]:
-    """The part of one head's matrix that is around the selected cell."""
-    count, head = len(snapshot.ids), (controls.layer, controls.head)
-    query, key = min(controls.query, count - 1), min(controls.key, count - 1)
-    cell = max(min((width - _LABEL) // count, 7), _CELL)
-    rows = _window(query, count, height - 3)
-    columns = _window(key, count, (width - _LABEL) // cell)
-    pattern = snapshot.pattern(*head, rows)
+def heat_map(snapshot: "Snapshot", controls: Controls, grid: Grid) -> list[Text]:
+    """One head's matrix or, if that does not fit, the part around the selected cell."""
+    count, head, cell = len(snapshot.ids), (controls.layer, controls.head), grid.cell_width
+    query, key = _selected(snapshot, controls)
+    rows, columns = _window(query, count, grid.rows), _window(key, count, grid.columns)
     state = (", switched off", RED) if head in snapshot.off else (", in %", GREY)
-    more = f"; {count - len(columns)} more columns" if len(columns) < count else ""
+    more = "; arrows show more" * (min(len(rows), len(columns)) < count)
     lines = [
         line((f"Head {head[0]}.{head[1]}", "bold"), state, (more, GREY)),
-        line(" " * _LABEL, ("".join(f"{column:>{cell}}" for column in columns), GREY)),
-        line(
-            " " * _LABEL,
-            *(" " + fitted(Token(snapshot.tokens[c]), cell - 1, right=True) for c in columns),
-        ),
+        line(" " * grid.label, ("".join(f"{column:>{cell}}" for column in columns), GREY)),
+        line(" " * grid.label, *(_column_name(snapshot.tokens[c], cell) for c in columns)),
     ]
-    for row, weights in zip(rows, pattern, strict=True):
-        text = line(
-            (f"{row:>3} ", GREY),
-            fitted(Token(snapshot.tokens[row]), _LABEL - 1 - max(len(str(row)), 3)),
-        )
-        for column in columns:
-            masked = snapshot.config.causal and column > row
-            weight = 0.0 if masked else float(weights[column])
-            number = "" if masked else f"{100 * weight:.0f}"
-            selected = (row, column) == (query, key)
-            drawn = line(
-                (
-                    (f"▸{number}" if selected else number).rjust(cell),
-                    "bold reverse" if selected else heat_style(weight),
-                )
-            )
-            text.append(clickable(drawn, f"select({row}, {column})"))
-        lines.append(text)
+
+    def drawn(row: int, column: int, weights: Array, has_number: bool) -> Text:
+        masked = snapshot.config.causal and column > row
+        weight = 0.0 if masked else float(weights[column])
+        selected = (row, column) == (query, key)
+        number = ("▸" * selected + ("" if masked else f"{100 * weight:.0f}")) * has_number
+        style = "bold reverse" if selected else heat_style(weight)
+        return clickable(line((number[-cell:].rjust(cell), style)), f"select({row}, {column})")
+
+    digits = len(str(count - 1))
+    for row, weights in zip(rows, snapshot.pattern(*head, rows), strict=True):
+        name = fitted(Token(snapshot.tokens[row]), max(grid.label - digits - 1, 0))
+        for part in range(grid.cell_height):
+            middle = part == (grid.cell_height - 1) // 2
+            label = line((f"{row:>{digits}} ", GREY), name) if middle else " " * grid.label
+            lines.append(line(label, *(drawn(row, c, weights, middle) for c in columns)))
     return lines
 
 
+def strongest_heads(
+    snapshot: "Snapshot", controls: Controls, width: int, height: int
+) -> list[Text]:
+    """All heads, ranked by the weight that they give the selected cell. As many as fit."""
+    config, (query, key) = snapshot.config, _selected(snapshot, controls)
+    if height < 2:
+        return []
+    names = [quoted(snapshot.tokens[at]) for at in (query, key)]
+    lines = [line()] * (height > 3) + [
+        line(("Heads", "bold"), (" from {} to {}".format(*names), GREY))
+    ]
+    if config.causal and key > query:
+        return [*lines, line(("None: no head can look ahead.", GREY))]
+    weights = {
+        (layer, head): float(snapshot.pattern(layer, head, range(query, query + 1))[0, key])
+        for layer in range(config.layers)
+        for head in range(config.heads)
+    }
+    down = height - len(lines)
+    across = max(min(width // _HEAD_ENTRY, -(-len(weights) // down)), 1)
+    ranked = sorted(weights, key=lambda head: -weights[head])[: down * across]
+
+    def entry(layer: int, head: int) -> Text:
+        style = "reverse" if (layer, head) == (controls.layer, controls.head) else ""
+        weight, room = weights[layer, head], width // across
+        text = line((f"{f'{layer}.{head}':>5}", style), f" {weight:4.0%} ", bar(weight, room - 12))
+        text.truncate(room, pad=True)
+        return clickable(text, f"show_head({layer}, {head})")
+
+    return lines + [line(*(entry(*head) for head in ranked[row::down])) for row in range(down)]
+
+
 def arithmetic(snapshot: "Snapshot", controls: Controls, width: int) -> list[Text]:
-    last = len(snapshot.ids) - 1
-    query, key = min(controls.query, last), min(controls.key, last)
+    query, key = _selected(snapshot, controls)
     q, k, _ = snapshot.head(controls.layer, controls.head)
     dot, scale = float(q[query] @ k[key]), snapshot.config.score_scale(controls.layer)
     (row,) = snapshot.pattern(controls.layer, controls.head, range(query, query + 1))
@@ -153,11 +180,11 @@ def next_tokens(
     table: "NextTokens", before: Array | None, off: Sequence[tuple[int, int]], width: int
 ) -> list[Text]:
     """With heads off, each row also shows its change in percentage points."""
-    _, *rows = draw_next_tokens([table], width - 2 - (0 if before is None else 7), logits=False)
+    _, *rows = draw_next_tokens([table], width - 3 - (0 if before is None else 7), logits=False)
     names = ", ".join(f"{layer}.{head}" for layer, head in off)
     lines = [line(("Next token", "bold"), (f" with {names} off" if off else "", RED))]
     for number, (row, each) in enumerate(zip(rows, table.candidates, strict=True), 1):
-        text = line((f"{number} ", GREY), row)
+        text = line((f"{number:>2} ", GREY), row)
         if before is not None:
             change = 100 * (each.probability - before[each.id])
             text.append(
@@ -170,11 +197,24 @@ def next_tokens(
 def lens_rows(lens: "Lens", width: int, height: int) -> list[Text]:
     """If not every layer fits, they are taken evenly, and the last is always there."""
     _, *rows = draw_layers(lens, width)
+    rows = [row if width >= _LENS_ROW else row[:_LENS_RANK] for row in rows]
     shown = np.unique(np.linspace(len(rows) - 1, 0, max(height - 1, 1)).round().astype(int))
     return [
-        line(("Logit lens", "bold"), (f", and rank of {quoted(lens.target)}", GREY)),
+        line(("Logit lens", "bold"), (f"; rank of {quoted(lens.target)}", GREY)),
         *(rows[i] for i in shown),
     ]
+
+
+def _selected(snapshot: "Snapshot", controls: Controls) -> tuple[int, int]:
+    """The controls may be ahead of the snapshot, while the model runs."""
+    last = len(snapshot.ids) - 1
+    return min(controls.query, last), min(controls.key, last)
+
+
+def _column_name(token: str, cell: int) -> str:
+    """A narrow column has no room for ␣ and …, so it shows the first letters."""
+    name = token if cell > 6 else (token.strip() or token)[: cell - 1]
+    return " " + fitted(Token(name), cell - 1, right=True)
 
 
 def _window(selected: int, count: int, room: int) -> range:
