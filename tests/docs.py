@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,14 +10,25 @@ from pathlib import Path
 from helpers import ROOT
 
 
-def blocks(page, language="sh"):
-    text = (ROOT / page).read_text(encoding="utf-8")
+def _read(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def _blocks_in(text, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
 
 
-def commands(page):
-    lines = (line for block in blocks(page) for line in block.replace("\\\n", " ").splitlines())
+def _commands_in(text):
+    lines = "".join(_blocks_in(text, "sh")).replace("\\\n", " ").splitlines()
     return [line for line in lines if re.search(r"(^|\| )gpt ", line)]
+
+
+def blocks(page, language="sh"):
+    return _blocks_in(_read(page), language)
+
+
+def commands(page):
+    return _commands_in(_read(page))
 
 
 def help_examples():
@@ -27,6 +39,39 @@ def help_examples():
 
 def needs_download(command):
     return bool(re.search(r"(-m|--from) (gpt2|distilgpt2|smollm2|minilm|bert-|tuned)", command))
+
+
+class Tour:
+    """Runs the tour's own commands, so that a claim is checked on what the reader will type."""
+
+    def __init__(self, gpt):
+        self._gpt, self._section = gpt, None
+        Path("examples").symlink_to(ROOT / "examples")
+
+    def section(self, number):
+        self._section = number
+        return self
+
+    def run(self, part=""):
+        """The JSON of each of this section's commands that holds `part`."""
+        found = []
+        for line in _commands_in(self._text("docs/tour.md")):
+            if part in line:
+                before, _, command = line.rpartition(" | ")
+                piped = subprocess.check_output(["bash", "-c", before]) if before else b""
+                found.append(self._gpt(*shlex.split(command)[1:], "--json", stdin=piped).json)
+        assert found, f"section {self._section} has no command with {part!r}"
+        return found
+
+    def says(self, *figures):
+        """The section's prose gives these figures in this order, in both languages."""
+        for page in ("docs/tour.md", "docs/tour.it.md"):
+            prose = re.sub(r"```.*?```", "", self._text(page), flags=re.S).replace(",", ".")
+            written = iter(re.findall(r"\d+(?:\.\d+)?%?", prose))
+            assert all(str(figure) in written for figure in figures), (page, figures)
+
+    def _text(self, page):
+        return _read(page).split("\n## ")[self._section].partition("\n")[2]
 
 
 def type_in(lines):

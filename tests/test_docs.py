@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 from unittest.mock import patch
@@ -28,8 +29,16 @@ def test_the_tour_runs():
     type_in(line for line in commands("docs/tour.md") if not needs_download(line))
 
 
-def test_both_tours_have_the_same_commands():
-    assert commands("docs/tour.it.md") == commands("docs/tour.md")
+def test_the_tours_pages_and_notebooks_are_current():
+    for path, text in runpy.run_path(str(ROOT / "docs/make_tour.py"))["files"]().items():
+        assert path.read_text(encoding="utf-8") == text, f"{path.name}: run `make docs`"
+
+
+def test_the_notebook_has_the_texts_of_the_commands():
+    cells = json.loads((ROOT / "docs/tour.ipynb").read_text(encoding="utf-8"))["cells"]
+    code = "".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    texts = re.findall(r'"[^"]+"', "\n".join(commands("docs/tour.md")))
+    assert texts and [text for text in texts if text not in code] == []
 
 
 @pytest.mark.filterwarnings("ignore::gptcli.errors.Note")
@@ -72,6 +81,6 @@ def test_the_example_settings_are_valid():
 
 
 def test_links_lead_somewhere():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *ROOT.glob("docs/*.ipynb")):
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
