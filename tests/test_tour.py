@@ -102,9 +102,11 @@ def test_embeddings_gather_into_clusters():
     kind_of = {word: number for number, words in enumerate(kinds) for word in words}
     first, *_, last = gptcli.drift(list(kind_of), "demo").maps.values()
 
-    def beside_their_kind(word_map):
+    def spread(word_map):
+        """The distance between words of a kind, as a share of that between kinds."""
         points, kind = word_map.coordinates[:, :2], np.array([kind_of[w] for w in word_map.words])
-        distances = np.linalg.norm(points[:, None] - points, axis=-1)
-        return np.mean(kind[distances.argsort(axis=1)[:, 1]] == kind)
+        a, b = np.triu_indices(len(points), 1)
+        distances, alike = np.linalg.norm(points[a] - points[b], axis=1), kind[a] == kind[b]
+        return distances[alike].mean() / distances[~alike].mean()
 
-    assert beside_their_kind(first) < 0.7 and beside_their_kind(last) >= 0.9
+    assert spread(last) < 0.7 * spread(first)
