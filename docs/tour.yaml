@@ -56,14 +56,16 @@
     A model reads tokens: pieces of text from a fixed list. Each takes time, and room in the context.
     GPT-2's list was learned from English, so it needs 7 tokens for this sentence and 16 for its
     translation. Nothing makes Italian harder: `demo` learned its list from Italian, and needs 23 and 8.
-    `minilm` learned from many languages, and falls between the two.
+    `minilm` learned from many languages, and does well on both: 9 and 11, counting the two marks that
+    it puts around any text.
   it: |
     ## 1. Perché l'italiano costa più dell'inglese?
 
     Un modello legge token: pezzi di testo presi da un elenco fisso. Ognuno richiede tempo e occupa
     spazio nel contesto. L'elenco di GPT-2 è ricavato dall'inglese: gli bastano 7 token per la frase
     inglese, ma ne servono 16 per quella italiana. Non è colpa dell'italiano: `demo`, che l'elenco l'ha
-    ricavato dall'italiano, ne usa 23 e 8. `minilm` ha imparato da molte lingue, e sta nel mezzo.
+    ricavato dall'italiano, ne usa 23 e 8. `minilm` ha imparato da molte lingue, e se la cava con entrambe: 9 e 11,
+    compresi i due segnali che mette intorno a ogni testo.
   sh: |
     gpt tokenize -m gpt2 -m minilm -m demo "the insurance company pays for the damage"
     gpt tokenize -m gpt2 -m minilm -m demo "la compagnia di assicurazione paga il danno"
@@ -193,13 +195,14 @@
 
     In each head, a token's query is compared with every key. The softmax turns those scores into
     weights, and the weights mix the values. The verb tells the two senses apart, so ask which heads
-    take "pesca" to the verb. Head 0.3 gives 60% to "andato", and 84% to "mangiato".
+    take "pesca" to the verb. Only head 0.3 does so in both sentences: it gives 60% to "andato", and 84%
+    to "mangiato".
   it: |
     ## 6. A quali parole guarda "pesca"?
 
     In ogni testa, la query di un token viene confrontata con tutte le chiavi. La softmax trasforma i
     punteggi in pesi, e i pesi mescolano i valori. A distinguere i due significati è il verbo: cerchiamo
-    allora le teste che portano da "pesca" al verbo. La testa 0.3 dà il 60% ad "andato" e l'84% a
+    allora le teste che portano da "pesca" al verbo. Solo la testa 0.3 lo fa in entrambe le frasi: dà il 60% ad "andato" e l'84% a
     "mangiato".
   sh: |
     gpt attend -m demo "sono andato a pesca" --from pesca --to andato

@@ -41,7 +41,7 @@ def test_the_senses_of_pesca_part(tour):
 def test_a_head_takes_pesca_to_the_verb(tour):
     went, ate = tour.section(6).run("--from pesca")
     ranked = [{f"{h['layer']}.{h['head']}": h["weight"] for h in x["heads"]} for x in (went, ate)]
-    best = max(ranked[0], key=lambda head: min(each[head] for each in ranked))
+    (best,) = [head for head in ranked[0] if all(each[head] > 0.5 for each in ranked)]
     (apart,) = tour.run(f'ieri una pesca" --head {best}')
     row = apart["attention"][0][0][-1]
     assert apart["tokens"][np.argmax(row)] == " mangiato" != apart["tokens"][-3]

@@ -26,7 +26,7 @@ def test_each_tokenizer_favours_its_own_language(tour):
     )
     assert english["gpt2"] < english["minilm"] < english["demo"]
     assert italian["gpt2"] > italian["minilm"] > italian["demo"]
-    tour.says(english["gpt2"], italian["gpt2"], english["demo"], italian["demo"])
+    tour.says(*(counts[m] for m in ("gpt2", "demo", "minilm") for counts in (english, italian)))
 
 
 def test_gpt2_stops_at_three_pieces(tour):
