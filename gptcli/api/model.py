@@ -45,10 +45,10 @@ def load(
     """Open whatever `-m` takes. With `chat`, each string is a user's turn in the template."""
     if steer is None and (steer_layer, steer_strength) != (None, None):
         raise UsageError("--steer-layer and --steer-strength need --steer.")
-    opened, loaded = open_device(device), load_model(model_name(model))
-    require_agreement(loaded.config, opened)
-    transformer = replace(loaded.transformer, precision=opened.precision(precision))
-    loaded = replace(loaded, transformer=on_device(transformer, opened))
+    place, loaded = open_device(device), load_model(model_name(model))
+    require_agreement(loaded.config, place)
+    transformer = replace(loaded.transformer, precision=place.precision(precision))
+    loaded = replace(loaded, transformer=on_device(transformer, place))
     loaded.tokenizer.bos, loaded.tokenizer.allow_special = bos, allow_special
     if ablate or steer is not None or rope_scale is not None:
         from gptcli.analysis.edits import edited
@@ -56,7 +56,17 @@ def load(
         heads = ablate if isinstance(ablate, str) else ",".join(ablate or [])
         strength = 1.0 if steer_strength is None else steer_strength
         loaded = edited(loaded, heads, steer, steer_layer, strength, rope_scale)
-    return GPT(loaded.packed(int8=True) if quantize else loaded, chat)
+    opened = GPT(loaded.packed(int8=True) if quantize else loaded, chat)
+    opened._options |= {
+        "quantize": quantize,
+        "precision": transformer.precision,
+        "ablate": ablate,
+        "steer": steer,
+        "steer_layer": steer_layer,
+        "steer_strength": steer_strength,
+        "rope_scale": rope_scale,
+    }
+    return opened
 
 
 class GPT(Writing, Vectors, Inside):
@@ -65,6 +75,7 @@ class GPT(Writing, Vectors, Inside):
     A list of those gives a list of results.
     """
 
+    @checked
     def summary(self) -> "Summary":
         from gptcli.analysis.summary import summarize
 

@@ -12,6 +12,7 @@ from gptcli.views import (
     embedding,
     explanation,
     generation,
+    head_search,
     heads,
     learning_step,
     lens,
@@ -26,6 +27,7 @@ from gptcli.views import (
 from gptcli.views.view import View
 
 _VIEWS: dict[str, Callable[[Any], View]] = {
+    "Activations": trace.ActivationsView,
     "Attention": attention.AttentionView,
     "Attribution": causes.AttributionView,
     "ChatScore": lambda score: answers.ChatScoreView([score]),
@@ -34,6 +36,7 @@ _VIEWS: dict[str, Callable[[Any], View]] = {
     "Drift": word_map.DriftView,
     "Explanation": explanation.ExplanationView,
     "HeadScores": heads.HeadsView,
+    "HeadSearch": head_search.HeadSearchView,
     "History": lambda history: training.HistoryView([history]),
     "LearningStep": learning_step.LearningStepView,
     "Lens": lens.LensView,
@@ -48,7 +51,7 @@ _VIEWS: dict[str, Callable[[Any], View]] = {
     "Similarities": embedding.SimilaritiesView,
     "Summary": architecture.SummaryView,
     "TokenVectors": embedding.TokenVectorsView,
-    "Tokens": lambda cut: tokens.TokensView(cut.ids, lambda _: cut.labels),
+    "Tokens": lambda cut: tokens.TokensView(cut.ids, lambda _: cut.labels, cut.origin),
     "Trace": trace.TraceView,
     "Trained": training.ReportView,
     "WordMap": word_map.WordMapView,

@@ -9,12 +9,14 @@ import numpy as np
 
 from gptcli.analysis.attention import run_starts
 from gptcli.analysis.positions import PositionCode
-from gptcli.arrays import Array
+from gptcli.arrays import Array, largest
+from gptcli.views.chart import Chart, Series
 from gptcli.views.style import GREY, caption, line, shades, table, title
-from gptcli.views.view import Drawing, Row, View
+from gptcli.views.view import Cells, Drawing, Row, View
 
-_ROWS = 16
-_STORIES = {
+_ROWS, _WAVE_POSITIONS = 16, 64
+SHIFTS_NOTE = "Moving both turns both by the same angle, which leaves q·k as it was."
+STORIES = {
     "learned": (
         "Training set these numbers. Near positions play similar parts in "
         "a text, so they tend "
@@ -67,11 +69,8 @@ class PositionsView(View):
         values = code.encoding[rows][:, picked]
         scale = max(float(np.quantile(np.abs(values), 0.95)), 1e-9)
 
-        yield title(
-            f"{code.kind.replace('rope', 'rotary').capitalize()} positions: {count:,} "
-            f"vectors of {dimensions} numbers"
-        )
-        yield from (caption(_STORIES[code.kind]), "")
+        yield title(self.heading())
+        yield from (caption(STORIES[code.kind]), "")
         for position, row in zip(rows, (values / scale).tolist(), strict=True):
             yield line(
                 (f"{position:>5} ", GREY), shades(row, max(min((width - 6) // columns, 3), 1))
@@ -79,6 +78,10 @@ class PositionsView(View):
         yield caption(
             f"Positions down, {len(picked)} dimensions across. ░▒▓█ positive, ╌─━ negative."
         )
+
+        if code.kind != "learned" and count > 1:
+            waves = self.waves()
+            yield from ("", title(waves.title), *waves.draw(width, 9))
 
         yield from ("", title("Cosine between each two positions"))
         cell = max(min((width - 6) // len(rows), 4), 1)
@@ -96,12 +99,33 @@ class PositionsView(View):
 
         if code.shifts:
             yield from ("", title("RoPE sees only distance: one q and one k, moved along together"))
-            groups = [
-                (gap, list(shifts))
-                for gap, shifts in groupby(code.shifts, lambda s: s.query_position - s.key_position)
-            ]
-            yield table(
-                (">distance", *(f">k at {shift.key_position}" for shift in groups[0][1])),
-                ([str(gap), *(f"{shift.score:.3f}" for shift in shifts)] for gap, shifts in groups),
-            )
-            yield caption("Moving both turns both by the same angle, which leaves q·k as it was.")
+            yield from (table(*self.shifts()), caption(SHIFTS_NOTE))
+
+    def heading(self) -> str:
+        kind, (count, width) = (
+            self.result.kind.replace("rope", "rotary"),
+            self.result.encoding.shape,
+        )
+        return f"{kind.capitalize()} positions: {count:,} vectors of {width} numbers"
+
+    def waves(self) -> Chart:
+        """A few dimensions, along the positions."""
+        code = self.result
+        if code.kind == "learned":
+            values, heading = code.encoding, "The dimensions that vary most"
+            # The first position's vector is often an outlier, and would choose for the others.
+            spread = values[1:].std(axis=0) if len(values) > 1 else np.abs(values[0])
+            chosen = sorted(largest(spread, 3).tolist())
+        else:
+            values = code.encoding[:_WAVE_POSITIONS]
+            heading = "Each pair of dimensions is a wave, slower than the pair before"
+            pairs, sine = values.shape[1] // 2, int(code.kind == "rope")
+            chosen = sorted({2 * (pairs * eighths // 8) + sine for eighths in (1, 2, 3)})
+        series = [Series(f"dimension {d}", list(enumerate(values[:, d].tolist()))) for d in chosen]
+        return Chart(heading, "position", "value", series)
+
+    def shifts(self) -> Cells:
+        by_gap = groupby(self.result.shifts, lambda s: s.query_position - s.key_position)
+        groups = [(gap, list(shifts)) for gap, shifts in by_gap]
+        header = (">distance", *(f">k at {shift.key_position}" for shift in groups[0][1]))
+        return header, [[str(gap), *(f"{s.score:.3f}" for s in shifts)] for gap, shifts in groups]

@@ -1,0 +1,47 @@
+"""What caused a prediction: attribution, and activation patching."""
+
+from gptcli.views.causes import PARTS_NOTE, AttributionView, PatchingView
+from gptcli.views.escaping import token_text
+from gptcli.views.figures.captions import some_of, whole_percent
+from gptcli.views.style import quoted
+from gptcli.views.svg.bars import Bars
+from gptcli.views.svg.figure import Figure, Section
+from gptcli.views.svg.heat_map import HeatMap, Side
+from gptcli.views.svg.shading import signed_scale
+
+
+def attribution(view: AttributionView) -> Figure:
+    result, parts, shares = view.result, view.parts(), view.token_shares()
+    target, spell = quoted(result.target), "{:+.2f}".format
+    against = f"against {target}" if result.versus is None else f"for {quoted(result.versus)}"
+    signs = f"for {target}", against
+    by_part = Bars(
+        list(parts), {"": list(parts.values())}, "share of the logit", spell, signs=signs
+    )
+    by_token = Bars(
+        [f"{i} {token_text(result.tokens[i].token)}" for i in shares],
+        {"": list(shares.values())},
+        "share",
+        spell,
+        signs=signs,
+        ranges=[(result.tokens[i].low or 0, result.tokens[i].high or 0) for i in shares],
+        range_name="range over the random tokens",
+    )
+    sections = [
+        Section(by_part, "Which parts wrote it", PARTS_NOTE, half=True),
+        Section(by_token, view.token_heading(), " ".join(view.token_notes()), half=True),
+    ]
+    return Figure(view.heading(), result.origin, sections)
+
+
+def patching(view: PatchingView) -> Figure:
+    result, effects = view.result, view.result.effects
+    scale, note = signed_scale("share of the gap that comes back", effects, percent=True), ""
+    if result.by == "head":
+        grid = HeatMap(effects, Side("layer"), Side("head"), scale, whole_percent)
+    else:
+        shown = view.shown_positions()
+        tokens = Side("token (clean/corrupt)", [view.token(i) for i in shown])
+        grid = HeatMap(effects.T[shown], tokens, Side("layer"), scale, whole_percent)
+        note = some_of(len(shown), effects.shape[1], "tokens", "strongest")
+    return Figure(view.heading(), result.origin, [Section(grid)], note + view.method())
