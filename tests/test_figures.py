@@ -152,6 +152,20 @@ def test_the_caption_names_what_changed_the_numbers(gpt, command, phrases):
     assert "built-in" not in read("f.svg")
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["generate", TEXT, "-n", 2],
+        ["inspect", "score", TEXT],
+        ["inspect", "score", TEXT, "--by-position"],
+    ],
+    ids=str,
+)
+def test_a_comparison_names_every_model(gpt, command):
+    assert gpt(*command, "-m", "demo", "-m", saved_model("m"), "-o", "f.svg").status == 0
+    assert says(read("f.svg"), "Model demo, m") and says(read("f.svg"), TEXT)
+
+
 def test_a_plain_run_claims_no_change(gpt):
     assert gpt("inspect", "next", TEXT, "-o", "f.html").status == 0
     assert 'class="change"' not in read("f.html")

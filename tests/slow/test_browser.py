@@ -1,5 +1,6 @@
 """The HTML pages, driven in a real browser."""
 
+import base64
 import shutil
 import struct
 from pathlib import Path
@@ -53,6 +54,16 @@ FAULTS = """() => {
     }
   }
   return faults;
+}"""
+
+# A PNG's first pixel, and how many colours it has.
+PIXELS = """async png => {
+  const image = Object.assign(new Image(), {src: `data:image/png;base64,${png}`});
+  await image.decode();
+  const pen = new OffscreenCanvas(image.width, image.height).getContext("2d");
+  pen.drawImage(image, 0, 0);
+  const {data} = pen.getImageData(0, 0, image.width, image.height);
+  return [[...data.slice(0, 4)], new Set(new Uint32Array(data.buffer)).size];
 }"""
 
 
@@ -302,7 +313,8 @@ def test_no_words_overlap_or_leave_the_page(model, visit, screen):
         gptcli.history("demo"),
         gptcli.drift([*WORDS, "人生の意味"], "demo"),
     ]
-    page, faults = visit("m/config.json", screen), {}
+    results[0].save("first.html")
+    page, faults = visit("first.html", screen), {}
     for result in results:
         for kind in ("html", "svg") if screen is PROJECTOR else ("html",):
             result.save(path := Path(f"{type(result).__name__}.{kind}").absolute())
@@ -318,7 +330,10 @@ def test_a_page_saves_itself_as_a_picture_on_paper(model, visit):
         page.click("#save-png")
     saving.value.save_as("saved.png")
     assert struct.unpack(">I", Path("saved.png").read_bytes()[16:20]) == (2560,)
-    assert Path("saved.png").stat().st_size > 100_000  # a blank one is a fifth of that
+    corner, colours = page.evaluate(
+        PIXELS, base64.b64encode(Path("saved.png").read_bytes()).decode()
+    )
+    assert corner == [0x14, 0x16, 0x1B, 255] and colours > 200
 
     (result := model.lens(TEXT)).save("page.html")
     result.save("lens.svg")
