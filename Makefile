@@ -48,6 +48,9 @@ bench: .venv-peers/installed
 
 docs: install
 	$(BIN)/python docs/make_reference.py
+	$(BIN)/python docs/make_tour.py
+	$(BIN)/gpt inspect trace -m gpt2 "When Mary and John went to the store, John gave a drink to" \
+		--layer 10 -o docs/images/trace.svg
 	$(BIN)/gpt attend -m demo "il gatto mangia il topo" --layer 1 -o docs/images/attention.svg
 	$(BIN)/gpt inspect lens -m demo "il gatto mangia il" -o docs/images/lens.svg
 	$(BIN)/gpt embed -m demo --map re regina principe principessa uomo donna gatto cane felino \

@@ -90,7 +90,7 @@ def attribute(
     parts = ("resid_pre", "resid_post", "attn.z", "mlp_out")
     taps = {n: Look(partial(keep, n)) for n in activation_names(config) if n.endswith(parts)}
     tokens, model = model.read(text), model.resident()
-    ids, cache = np.array(tokens.ids), Cache(config, 1, len(tokens))
+    ids, cache = np.array(tokens.ids), Cache(config, 1, len(tokens), model.transformer.device)
     stream = forward(model.transformer, ids[None], cache=cache, taps=taps)[0, -1]
     wanted = contrast(model, named, stream)
     score = float(log_score(model, stream[None], wanted)[0])
