@@ -19,11 +19,15 @@ from gptcli.model.cache import Cache
 from gptcli.model.transformer import Transformer, forward
 
 _STEPS = 64  # to a recording: more would attend over more padding
+_SMALL = 2**17  # numbers in a matrix
 _is_faithful: dict[Any, bool] = {}  # by config: whether a replay gave what the forward pass gives
 
 
 def can_replay(model: Transformer) -> bool:
     """A tap may do anything, so a model with edits is never replayed."""
+    matrix = model.weights["blocks.0.mlp.down.weight"]
+    if isinstance(matrix, np.ndarray) and matrix.itemsize < 4 and matrix.size > _SMALL:
+        return False  # it is widened on the way, and a recording would keep every such copy
     return model.device is CPU and not model.edits and _is_faithful.get(model.config, True)
 
 
