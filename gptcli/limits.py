@@ -1,6 +1,7 @@
 """Memory: refusing work that cannot fit before it starts. See docs/limits.md."""
 
 import sys
+from typing import Any
 
 from gptcli import cgroups
 from gptcli.errors import GptError
@@ -29,13 +30,23 @@ def require_memory(size: float, job: str, advice: str) -> None:
 
 def keep_freed_memory() -> None:
     """Stop glibc from handing each freed array back to the system, only to ask for it again."""
-    import ctypes
-
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+    if libc := _glibc():
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         libc.mallopt(trim_threshold, 2**28)
         libc.mallopt(top_pad, 2**26)
         libc.mallopt(mmap_threshold, 2**25)
+
+
+def release_freed_memory() -> None:
+    """Before work of another kind, which could not reuse it."""
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
+def _glibc() -> Any:
+    import ctypes
+
+    return sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim") and libc
 
 
 def format_bytes(size: float) -> str:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 from gptcli.cores import thread_count
@@ -60,6 +60,20 @@ class BulkEncoder(Generic[Form]):
         """Many short texts, each on its own."""
         fast = self._tiktoken_for(sum(map(len, texts)))
         return self._by_tiktoken(fast, texts) if fast else self._forms(texts)
+
+    def encode_documents(self, texts: Sequence[str]) -> list[list[Form]]:
+        """Many texts of any length: the forms of each one's pieces. All share the threads."""
+        fast = self._tiktoken_for(sum(map(len, texts)))
+        if not (fast and self._gap):
+            short = iter(self._forms([text for text in texts if len(text) <= LONGEST_TEXT]))
+            return [
+                [next(short)] if len(text) <= LONGEST_TEXT else [*chain(*self.encode([text]))]
+                for text in texts
+            ]
+        cut = _passages(self._gap).findall
+        pieces = [[text] if len(text) <= LONGEST_TEXT else cut(text) for text in texts]
+        forms = iter(self._by_tiktoken(fast, [*chain.from_iterable(pieces)]))
+        return [list(islice(forms, len(own))) for own in pieces]
 
     def _tiktoken_for(self, characters: int) -> Callable[[str], list[int]] | None:
         self._read += characters

@@ -4,7 +4,7 @@ import math
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, chain
 from typing import IO
 
 import numpy as np
@@ -12,7 +12,6 @@ import numpy as np
 from gptcli.arrays import Ids
 from gptcli.running.scoring import windows
 from gptcli.text.bulk import BulkEncoder
-from gptcli.text.tiktoken_encoder import LONGEST_TEXT
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.training.corpus import Corpus
 from gptcli.training.documents import END
@@ -131,22 +130,16 @@ class Dataset:
                 if end:
                     return
 
-        def write_long(parts: Iterable[str]) -> None:
-            for forms in encoder.encode(map(self._measured, parts)):
-                self._write_ids(b"".join(forms))
-            self._end_documents([b""])
-
         self._end_documents([b""])
         while rest := rest or next(chunks, ""):
             *whole, rest = rest.split(END)
-            for are_long, texts in groupby(whole, lambda text: len(text) > LONGEST_TEXT):
-                if are_long:
-                    for text in texts:
-                        write_long([text])
-                else:
-                    self._end_documents(encoder.encode_each(list(map(self._measured, texts))))
+            if whole:
+                documents = encoder.encode_documents(list(map(self._measured, whole)))
+                self._end_documents(list(map(b"".join, documents)))
             if rest:
-                write_long(to_its_end())
+                for forms in encoder.encode(map(self._measured, to_its_end())):
+                    self._write_ids(b"".join(forms))
+                self._end_documents([b""])
         self.size -= 1 if self._starts else 2  # the first end, and the last unless it is a line's
 
     def _measured(self, text: str) -> str:

@@ -17,6 +17,7 @@ from gptcli.checkpoint.tensors import write_tensors
 from gptcli.checkpoint.vocabulary import write_tokenizer
 from gptcli.engine.ops import widened
 from gptcli.errors import GptError
+from gptcli.limits import release_freed_memory
 from gptcli.training.settings import TrainingSettings
 from gptcli.training.workspace import REQUEST
 
@@ -134,6 +135,7 @@ def save(
 ) -> None:
     """Replace the folder's whole set of files. `weights` are the ones that people will use."""
     folder, ends = model.folder, sorted(model.end_ids)
+    release_freed_memory()
     weights = {name: widened(w) for name, w in weights.items()}
     transformer = replace(model.transformer, weights={**model.transformer.weights, **weights})
     had_adapter = folder.is_ours and _has_adapter(folder)
