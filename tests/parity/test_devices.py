@@ -214,6 +214,19 @@ def test_a_seed_repeats_a_run_with_dropout(device, gpt):
     assert first == pytest.approx(again, rel=1e-4) != without
 
 
+@pytest.mark.parametrize("flags", [[], ["--preset", "gpt2"], ["--positions", "sinusoidal"]])
+def test_a_step_can_be_recorded(flags, gpt, monkeypatch):
+    """As a CUDA graph does, a trace freezes all that is not a tensor, and forbids reading one."""
+    traces = []
+    monkeypatch.setattr(torch, "compile", lambda trace, **_: traces.append(trace) or trace)
+    flags = ["train", corpus_file(), *TINY, *flags, "--steps", 12, *EXACT, "--device", "torch-cpu"]
+    assert gpt(*flags, "-o", "plain").status == gpt(*flags, "--compile", "-o", "traced").status == 0
+    assert_same_weights("traced", "plain", 1e-5)
+    assert len(traces) == 2  # the gradient and the optimizer
+    for trace in traces:  # nothing is copied from NumPy
+        assert "lift_fresh" not in trace.code and "local_scalar" not in trace.code
+
+
 @needs_cuda
 def test_a_compiled_run_follows_a_plain_one(gpt):
     flags = ["train", corpus_file(), *TINY, "--steps", 14, *EXACT, "--device", "cuda"]

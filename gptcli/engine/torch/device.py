@@ -39,8 +39,10 @@ class TorchDevice(Device):
             )
         if not self.is_gpu:
             torch.set_num_threads(free_cores())
-        if self._is_cuda and self.place.index is not None:
-            torch.cuda.set_device(self.place)
+        if self._is_cuda:
+            index = torch.cuda.current_device() if self.place.index is None else self.place.index
+            torch.cuda.set_device(index)
+            self.place = torch.device("cuda", index)
 
     def put(self, array: Any) -> Tensor:
         if isinstance(array, Tracked):
