@@ -17,8 +17,9 @@ from gptcli.errors import GptError, note
 from gptcli.limits import format_bytes
 from gptcli.text.reading import NotText
 from gptcli.training import repeats
-from gptcli.training.documents import END, Reader, name_of, note_skipped, walk
+from gptcli.training.documents import END, Reader, name_of
 from gptcli.training.fields import NoProse
+from gptcli.training.folders import note_skipped, walk
 from gptcli.training.holdout import divide, held_out_edges
 
 SMALLEST = 100  # bytes

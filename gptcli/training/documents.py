@@ -1,7 +1,6 @@
 """People's files as one stream of documents: plain text, records, folders and pipes."""
 
 import dataclasses
-import os
 import re
 import sys
 import unicodedata
@@ -10,15 +9,14 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
-from gptcli.checkpoint.folder import Folder
-from gptcli.errors import GptError, note
+from gptcli.errors import GptError
 from gptcli.text.conversations import Example, example_of, is_conversation
 from gptcli.text.lines import blocks, whole_lines
 from gptcli.text.reading import NotText, read_file, read_stream
 from gptcli.text.records import JSON_START, Record, read_records, record_kind
 from gptcli.text.tokenizer import END_OF_TEXT
 from gptcli.training.fields import texts_of
-from gptcli.training.workspace import is_run_folder
+from gptcli.training.folders import note_skipped, walk
 
 END = "\0"  # of a document. No text holds it.
 _SEPARATOR = re.compile(rf"^[ \t]*{re.escape(END_OF_TEXT)}[ \t]*$\n?", re.MULTILINE)
@@ -138,27 +136,6 @@ class Reader:
 
 def name_of(path: Path) -> str:
     return "stdin" if str(path) == "-" else str(path)
-
-
-def walk(folder: Path) -> Iterator[tuple[Path, str]]:
-    """Everything under a folder in sorted order, each with the reason to skip it, if any."""
-    for path in sorted(folder.iterdir(), key=lambda path: os.fsencode(path.name)):
-        if path.name.startswith("."):
-            yield path, "hidden"
-        elif not path.is_dir():
-            yield path, "" if path.is_file() else "not a file"
-        elif is_run_folder(path) or Folder(path).has("model.safetensors"):
-            yield path, "a model"
-        elif path.is_symlink():
-            yield path, "a link to a folder"
-        else:
-            yield from walk(path)
-
-
-def note_skipped(folder: Path, skipped: list[str]) -> None:
-    if skipped:
-        more = f", and {len(skipped) - 8:,} more" if len(skipped) > 8 else ""
-        note(f"Skipped in {folder}: {', '.join(skipped[:8])}{more}.")
 
 
 def _parted(chunks: Iterable[str]) -> Iterator[str]:
