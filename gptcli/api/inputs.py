@@ -64,6 +64,20 @@ def as_strings(tokenizer: Tokenizer, text: Texts, chat: bool = False) -> list[st
     return [one if isinstance(one, str) else _encoded(tokenizer, one) for one in given]
 
 
+def as_paths(given: os.PathLike[str] | Iterable[Any], *, surely: bool) -> list[Path]:
+    """Empty if it is texts. A string is a text, unless it names a folder or must be a path."""
+    items = [given] if isinstance(given, str | os.PathLike) else given
+    if not surely:
+        is_folder = isinstance(given, str) and os.path.isdir(given)  # noqa: PTH112 - never raises
+        has_path = isinstance(items, Sequence) and any(isinstance(x, os.PathLike) for x in items)
+        if not (is_folder or has_path):
+            return []
+    names = list(items)
+    if not names or not all(isinstance(name, str | os.PathLike) for name in names):
+        raise UsageError("--index and --passages need files or folders. Give them with -i.")
+    return list(map(Path, names))
+
+
 def as_examples(given: str | os.PathLike[str] | Iterable[Any]) -> "Iterator[Example]":
     from gptcli.text.conversations import Example, example_of, read_examples
     from gptcli.text.reading import read_file

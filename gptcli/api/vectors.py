@@ -1,21 +1,25 @@
 """The calls behind `gpt embed`."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from gptcli.api.arguments import Count, Index, argument, checked
-from gptcli.api.inputs import Text, Texts, is_one, one_or_many
+from gptcli.api.inputs import Text, Texts, as_paths, is_one, one_or_many
 from gptcli.api.loaded import Loaded
 from gptcli.arrays import Array
+from gptcli.checkpoint.pooling import read_pooling
 from gptcli.errors import NEEDS_TEXT, UsageError
 from gptcli.text.tokens import distinct_words
 
 if TYPE_CHECKING:
     from gptcli.analysis.embedding import Embeddings, Search, Similarities, TokenVectors
     from gptcli.analysis.neighbours import Neighbours
+    from gptcli.analysis.search import FileSearch
     from gptcli.analysis.word_map import WordMap
 
 
@@ -66,23 +70,61 @@ class Vectors(Loaded):
 
         return compare(self._ready(), self._strings(texts), layer, word, truncate=truncate)
 
+    @property
+    def is_sentence_model(self) -> bool:
+        """Whether it was tuned so that texts of like meaning get like vectors."""
+        return read_pooling(self._checkpoint.folder) is not None
+
     @checked
     def search(
         self,
         query: Text,
-        lines: Iterable[str],
+        lines: os.PathLike[str] | Iterable[str | os.PathLike[str]],
         *,
         top: Count = 10,
         layer: Index | None = None,
         truncate: bool = False,
-    ) -> "Search":
-        """The lines that are closest in meaning. There may be any number."""
+        index: str | os.PathLike[str] | None = None,
+        passages: bool | None = None,
+        encoding: str | None = None,
+        progress: Callable[[float], object] | None = None,
+    ) -> "Search | FileSearch":
+        """The lines that are closest in meaning, of any number. Paths stand for files and folders.
+
+        Those are cut into `passages` if one is a folder, and into lines otherwise.
+        `progress` is called with the share of the embedding that is done.
+        """
         from gptcli.analysis.embedding import embed, search
 
-        model, rest = self._ready(), iter(lines.splitlines() if isinstance(lines, str) else lines)
-        (asked,) = embed(model, [self._strings([query])], layer, truncate=truncate)
+        model, (question,) = self._ready(), self._strings([query])
+        if not question.strip():
+            raise UsageError("--search needs a query.")
+        if isinstance(lines, Iterator):  # of lines, or of paths as `glob` gives them
+            first = list(islice(lines, 1))
+            are_paths = any(isinstance(each, os.PathLike) for each in first)
+            lines = [*first, *lines] if are_paths else chain(first, lines)
+        if roots := as_paths(lines, surely=index is not None or passages is not None):
+            from gptcli.analysis.search import search_files
+
+            return search_files(
+                model,
+                question,
+                roots,
+                self._options,
+                index_file=None if index is None else Path(index),
+                by_line=not (any(map(Path.is_dir, roots)) if passages is None else passages),
+                top=top,
+                layer=layer,
+                truncate=truncate,
+                encoding=encoding,
+                progress=progress,
+            )
+        rest = iter(lines.splitlines() if isinstance(lines, str) else cast(Iterable[str], lines))
+        (asked,) = embed(model, [[question]], layer, truncate=truncate, prompt="query")
         batches = iter(lambda: argument("lines", islice(rest, 2048), Sequence[str]), [])
-        return search(asked, embed(model, batches, layer, truncate=truncate), top)
+        return search(
+            asked, embed(model, batches, layer, truncate=truncate, prompt="document"), top
+        )
 
     @one_or_many
     def token_vectors(self, text: Texts) -> "list[TokenVectors]":

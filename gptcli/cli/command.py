@@ -121,13 +121,19 @@ def _abandon_broken_stdout() -> None:
 
 def _protect_inputs(options: dict[str, Any]) -> None:
     """No command writes over a file that it reads, or over a file of a model."""
-    if not options.get("output") or not (output := Path(options["output"])).is_file():
+    if not options.get("output"):
+        return
+    output = Path(options["output"])
+    if options.get("index") and Path(options["index"]).resolve() == output.resolve():
+        raise UsageError(f"{output} is this command's index. Choose another name after -o.")
+    if not output.is_file():
         return
     named = [Path(name) for name in (*(options.get("input") or ()), options.get("among")) if name]
     inputs = [path.stat() for path in named if path.exists()]
     with suppress(OSError, AttributeError):  # there may be no real stdin
         inputs.append(os.fstat(sys.stdin.fileno()))
-    if any(os.path.samestat(output.stat(), each) for each in inputs):
+    places = [output, *output.resolve().parents]  # a folder's files are inputs too
+    if any(os.path.samestat(place.stat(), each) for place in places for each in inputs):
         raise UsageError(f"{output} is this command's own input. Choose another name after -o.")
     if _MODEL_FILE.fullmatch(output.name) and output.with_name("config.json").exists():
         raise UsageError(f"{output} is part of a model. Choose another name after -o.")

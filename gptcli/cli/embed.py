@@ -1,5 +1,7 @@
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -63,7 +65,17 @@ def embed_command(
     as_map: Annotated[bool, typer.Option("--map", help="Plot the words on a map.")] = False,
     axes: Axes = "0,1",
     search: Annotated[
-        str | None, typer.Option(metavar="QUERY", help="Rank the input's lines by meaning.")
+        str | None,
+        typer.Option(
+            metavar="QUERY", help="Rank the input's lines by meaning; with -i FOLDER, its passages."
+        ),
+    ] = None,
+    passages: Annotated[
+        bool, typer.Option("--passages", help="Search a file by passages, as a folder is.")
+    ] = False,
+    index: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Keep a search's vectors, and embed only what changed."),
     ] = None,
     top: Annotated[
         int, typer.Option(min=1, metavar="N", help="Neighbours or matches to list.")
@@ -79,10 +91,12 @@ def embed_command(
       gpt embed --near gatto
       gpt embed "sono andato a pesca" "ho mangiato una pesca" --word pesca
       gpt embed --map re regina uomo donna gatto cane felino pizza pasta
+      gpt embed --search "chi paga il danno" -i examples/condominio --index condominio.index
     """
     from gptcli.text.lines import blocks
     from gptcli.text.reading import read_argument, read_file
     from gptcli.views import embedding as views
+    from gptcli.views.search import view_of_search
     from gptcli.views.word_map import WordMapView
 
     given = [read_argument(text) for text in texts or []]
@@ -91,6 +105,10 @@ def embed_command(
         raise UsageError("Choose one of --word, --tokens, --near, --analogy, --map and --search.")
     if among and not by_table:
         raise UsageError("--among goes with --near or --analogy.")
+    if (index or passages) and (search is None or given or not source.input):
+        raise UsageError("--index and --passages go with --search QUERY -i FILE or FOLDER.")
+    if passages and source.lines:
+        raise UsageError("Choose one of --passages and --lines.")
     if by_table and (given or source.input):
         raise UsageError(
             '--near and --analogy take no other text. Quote a sum, as in "re - uomo + donna".'
@@ -105,6 +123,20 @@ def embed_command(
 
     options: dict[str, Any] = {"layer": layer, "truncate": truncate}
 
+    def search_files(query: str, paths: list[Path]) -> "View":
+        with _share_done() as progress:
+            found = model.search(
+                query,
+                paths,
+                top=top,
+                index=index,
+                passages=False if source.lines else passages or None,
+                encoding=source.encoding,
+                progress=progress,
+                **options,
+            )
+        return view_of_search(found)
+
     def results() -> "Iterator[View]":
         if by_table:
             ask, query = (model.analogy, analogy) if near is None else (model.near, near)
@@ -115,8 +147,17 @@ def embed_command(
             mapped = listed[0] if len(listed) == 1 else listed
             yield WordMapView(model.map(mapped, axes=parse_axes(axes), layer=layer))
         elif search is not None:
-            lines = chain.from_iterable(_counted(source.line_groups(joined), source))
-            yield views.SearchView(model.search(read_argument(search), lines, top=top, **options))
+            if not (running.model or model.is_sentence_model):
+                terminal.say(
+                    f"{model.name} is not a sentence model, so its matches will be poor. "
+                    "-m minilm is one, for some 50 languages."
+                )
+            query, paths = read_argument(search), source.input or []
+            if index or passages or (any(map(Path.is_dir, paths)) and not given):
+                yield search_files(query, paths)
+            else:
+                lines = chain.from_iterable(_counted(source.line_groups(joined), source))
+                yield view_of_search(model.search(query, lines, top=top, **options))
         elif tokens:
             for text in given if len(given) > 1 else source.texts(joined):
                 yield views.TokenVectorsView(model.token_vectors(text))
@@ -144,3 +185,16 @@ def _counted(groups: Iterable[list[str]], source: Source) -> Iterator[list[str]]
             yield batch
             lines += len(batch)
             bar.update(task, advance=sum(len(text.encode()) + 1 for text in batch), lines=lines)
+
+
+@contextmanager
+def _share_done() -> Iterator[Callable[[float], None]]:
+    """A progress bar, which appears only if there is something to embed."""
+    with ExitStack() as stack:
+
+        @cache
+        def shown() -> tuple[Any, Any]:
+            bar = stack.enter_context(terminal.progress("embedding {task.percentage:3.0f}%"))
+            return bar, bar.add_task("", total=1)
+
+        yield lambda share: shown()[0].update(shown()[1], completed=share)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gptcli.analysis.embedding import Similarities
 from gptcli.arrays import Array
+from gptcli.result import Origin
 from gptcli.text.lines import excerpt
 from gptcli.views.chart import Chart, Series
 from gptcli.views.embedding import (
@@ -17,12 +18,14 @@ from gptcli.views.embedding import (
 )
 from gptcli.views.escaping import token_text
 from gptcli.views.figures.captions import fragments, some_of
+from gptcli.views.search import FileSearchView, flowing, place
 from gptcli.views.style import counted
 from gptcli.views.svg.bars import Bars
 from gptcli.views.svg.figure import Figure, Section
 from gptcli.views.svg.heat_map import HeatMap, Side
 from gptcli.views.svg.plot import Plot
 from gptcli.views.svg.shading import Scale, typical_scale
+from gptcli.views.svg.table import Table
 
 _ROWS, _NAMED, _PLOTTED = 100, 8, 4
 _COSINE = "{:.3f}".format
@@ -110,7 +113,6 @@ def neighbours(view: NeighboursView) -> Figure:
 def search(view: SearchView) -> Figure:
     result, shown = view.result, view.result.matches[:_ROWS]
     labels, cosines = [each.text for each in shown], [each.similarity for each in shown]
-    layer = result.origin.options.get("layer")
     return Figure(
         f"The closest in meaning, of {counted(result.searched, 'line')}",
         result.origin,
@@ -120,5 +122,25 @@ def search(view: SearchView) -> Figure:
             )
         ],
         some_of(len(shown), len(result.matches), "matches"),
-        changes=[] if layer is None else [f"vectors taken after layer {layer}"],
+        changes=_layer_taken(result.origin),
     )
+
+
+def file_search(view: FileSearchView) -> Figure:
+    result, shown = view.result, view.result.matches[:_ROWS]
+    labels = [f"{rank}. {place(match)}" for rank, match in enumerate(shown, 1)]
+    cosines = {"": [match.similarity for match in shown]}
+    bars = Bars(labels, cosines, "cosine similarity to the query", _COSINE, long=True)
+    rows = [(label, flowing(match)) for label, match in zip(labels, shown, strict=True)]
+    return Figure(
+        f"The closest in meaning, of {view.extent()}",
+        result.origin,
+        [Section(bars), Section(Table(("file and line", "passage"), rows))],
+        some_of(len(shown), len(result.matches), "matches"),
+        changes=_layer_taken(result.origin),
+    )
+
+
+def _layer_taken(origin: Origin) -> list[str]:
+    layer = origin.options.get("layer")
+    return [] if layer is None else [f"vectors taken after layer {layer}"]
