@@ -58,6 +58,14 @@ SHAPES = {
     "sinusoidal": replace(_BASE, positions="sinusoidal", embed_scale=3.0),
     "no-positions": replace(_BASE, positions="none"),
     "bert": replace(_BASE, **families.BERT.features, token_types=2, activation="gelu"),
+    "mpnet": replace(
+        _BASE,
+        **families.MPNET.features,
+        first_position=2,
+        mlm_head=True,
+        tied=True,
+        activation="gelu",
+    ),
 }
 DECODERS = [name for name, config in SHAPES.items() if config.causal]
 

@@ -83,20 +83,28 @@ def embed(
     word: str | None = None,
     *,
     truncate: bool = False,
+    prompt: str | None = None,
 ) -> Iterator[Embeddings]:
-    """Vectors in order, a few thousand at a time. With `word`, that word's vector in each text."""
-    layers, reader = model.config.layers, TextReader(model, truncate)
+    """Vectors in order, a few thousand at a time. With `word`, that word's vector in each text.
+
+    `prompt` names one of a sentence model's prompts, such as "query" or "document".
+    """
+    layers, reader = model.config.layers, TextReader(model, truncate, prompt)
     depth = check_index("layer", layers - 1 if layer is None else layer, layers) + 1
     pooling = reader.pooling
     if unknown := set(pooling.modes) - set(_POOL):
         raise UsageError(f"This model pools by {unknown.pop()!r}, which is not supported.")
     what = f"the word {word!r}" if word else f"{' and '.join(pooling.modes)} pooling"
-    method = f"{what} after layer {depth - 1}" + (", length 1" if pooling.normalize else "")
+    dense = pooling.dense if word is None and depth == layers else ()  # trained on nothing else
+    method = f"{what} after layer {depth - 1}" + ", a dense layer" * len(dense)
+    method += ", length 1" if pooling.normalize else ""
     for group in groups:
         for start in range(0, len(group), _TEXTS_AT_ONCE):
             texts = list(group[start : start + _TEXTS_AT_ONCE])
             model = model.resident() if len(texts) > 16 else model
             vectors = _vectors(model, texts, depth, reader, word)
+            for step in dense:
+                vectors = step(vectors)
             vectors = unit(vectors) if pooling.normalize else vectors
             yield Embeddings(texts, vectors[:, : pooling.width], method)
     if reader.cut:

@@ -14,10 +14,11 @@ from gptcli.text.words import in_a_sentence, whole_form
 class TextReader:
     """Texts as a sentence model was tuned to read them. Any other reads a word as views do."""
 
-    def __init__(self, model: Checkpoint, truncate: bool) -> None:
+    def __init__(self, model: Checkpoint, truncate: bool, prompt: str | None = None) -> None:
         self._model, self._truncate, self._has_noted = model, truncate, False
         self._own = read_pooling(model.folder)
         self.pooling = self._own or Pooling()
+        self.prompt = self.pooling.prompt_named(prompt)
         self.longest = min(self.pooling.longest or model.config.context, model.config.context)
         self.cut = 0
         self._ending = len(model.tokenizer.added_around()[1])
@@ -44,7 +45,7 @@ class TextReader:
 
     def unpooled(self) -> int:
         """How many tokens at the start of each text count for nothing."""
-        if self.pooling.pools_prompt or not self.pooling.prompt:
+        if self.pooling.pools_prompt or not self.prompt:
             return 0
         return len(self._model.tokenizer.encode(self._as_read("", 0))) - bool(self._ending)
 
@@ -54,7 +55,7 @@ class TextReader:
         if not self._own:
             text = text if len(text) <= most else text[:most]  # a slice would forget its line
             return in_a_sentence(self._model.tokenizer, text) if is_word(text) else text
-        text = self._own.prompt + text[:most]
+        text = self.prompt + text[:most]
         return text.lower() if self._own.lower_case else text
 
 

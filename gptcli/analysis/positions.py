@@ -48,7 +48,8 @@ def model_positions(model: Transformer, context: int | None = None) -> PositionC
             raise UsageError(
                 f"--context must be at most {config.context:,}: the model learned no more."
             )
-        return PositionCode("learned", widened(model.weights["pos_embed.weight"][:context]), [])
+        table = model.weights["pos_embed.weight"][config.first_position :]
+        return PositionCode("learned", widened(table[:context]), [])
     width = config.head_width if config.positions == "rope" else config.width
     return fixed_positions(config.positions, width, context, config.rope)
 

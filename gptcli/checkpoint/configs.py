@@ -63,13 +63,18 @@ def _read_theirs(family: Family, settings: Mapping[str, Any]) -> Config:
     if values["activation"] not in ACTIVATION_NAMES:
         _refuse(family.keys["activation"][0], values["activation"])
 
-    values["activation"] = ACTIVATION_NAMES[values["activation"]]
+    for name in values.keys() & {"activation", "mlm_activation"}:
+        values[name] = ACTIVATION_NAMES[values[name]]
+    if "mlm.dense" in family.tensors:  # until the tensors themselves are seen
+        classes = settings.get("architectures") or []
+        values["mlm_head"] = any(name.endswith(("MaskedLM", "PreTraining")) for name in classes)
+        values["tied"] = values["tied"] and values["mlm_head"]
     values["kv_heads"] = values.get("kv_heads") or values["heads"]
     values["head_width"] = values.get("head_width") or values["width"] // values["heads"]
     values["mlp_width"] = values["mlp_width"] or 4 * values["width"]
     if "positions" not in values:
         values["rope"] = _read_rope(family, settings, values["context"])
-    return Config(**values)
+    return Config(**values | dict(family.derived(settings, values)))
 
 
 def _refuse_sliding_window(settings: Mapping[str, Any], layers: int, context: int) -> None:
@@ -107,9 +112,12 @@ def _read_rope(family: Family, settings: Mapping[str, Any], context: int) -> Rop
 
 
 def _write(family: Family, config: Config) -> dict[str, Any]:
+    architecture = family.architecture
+    if config.mlm_head:
+        architecture = architecture.removesuffix("Model") + "ForMaskedLM"
     settings: dict[str, Any] = {
         "model_type": family.model_type,
-        "architectures": [family.architecture],
+        "architectures": [architecture],
     }
     settings |= {key: getattr(config, name) for name, (key, _) in family.keys.items()}
     settings["max_position_embeddings"] = config.context
@@ -126,7 +134,7 @@ def _write(family: Family, config: Config) -> dict[str, Any]:
             settings["rope_scaling"] = {"rope_type": "llama3", "factor": rope.stretch, **bands}
         elif rope.stretch != 1:
             settings["rope_scaling"] = {"rope_type": "linear", "factor": rope.stretch}
-    return settings
+    return settings | dict(family.written(config))
 
 
 def _refuse(key: str, value: object) -> NoReturn:

@@ -1,11 +1,12 @@
 """How a sentence-transformers model turns its tokens' vectors into one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from gptcli.checkpoint.dense import Dense, read_dense
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.locate import ALIASES
-from gptcli.errors import GptError
+from gptcli.errors import GptError, UsageError
 
 _FILES = (
     "1_Pooling/config.json",
@@ -13,6 +14,7 @@ _FILES = (
     "config_sentence_transformers.json",
     "tokenizer_config.json",
 )
+_DOCUMENT_PROMPTS = "document", "passage", "corpus"
 _OLDER_KEYS = {  # in the order in which several modes are joined
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
@@ -29,9 +31,20 @@ class Pooling:
     normalize: bool = False
     lower_case: bool = False
     longest: int | None = None  # tokens
-    prompt: str = ""  # before each text
+    prompt: str = ""  # before each text, unless another is asked for
     pools_prompt: bool = True
     width: int | None = None  # of the first numbers, which are all that is kept
+    prompts: dict[str, str] = field(default_factory=dict)  # by name
+    dense: tuple[Dense, ...] = ()  # after pooling, and before normalising
+
+    def prompt_named(self, name: str | None) -> str:
+        """Any model may be asked for "query" or "document". Most have neither, and get none."""
+        if name is None:
+            return self.prompt
+        if name not in (known := dict.fromkeys(["query", "document", *self.prompts])):
+            raise UsageError(f"This model has no prompt {name!r}. It has: {', '.join(known)}.")
+        spellings = _DOCUMENT_PROMPTS if name == "document" else (name,)
+        return next(filter(None, map(self.prompts.get, spellings)), "")
 
 
 def read_pooling(folder: Folder) -> Pooling | None:
@@ -45,8 +58,11 @@ def read_pooling(folder: Folder) -> Pooling | None:
     if not (modules := folder.json("modules.json", list)):
         return None
     steps = [str(m.get("type") if isinstance(m, dict) else m).rsplit(".")[-1] for m in modules]
-    if unknown := set(steps) - {"Transformer", "Pooling", "Normalize"}:
+    if unknown := set(steps) - {"Transformer", "Pooling", "Dense", "Normalize"}:
         raise _unsupported(f"has a {unknown.pop()} step")
+    dense = [m for m, step in zip(modules, steps, strict=True) if step == "Dense"]
+    if dense and steps[1 : 2 + len(dense)] != ["Pooling", *["Dense"] * len(dense)]:
+        raise _unsupported(f"has its steps in the order {', '.join(steps)}")
     folder.checked("1_Pooling/config.json")
     pooling, reading, whole, tokenizer = map(folder.json, _FILES)
     has_template = folder.has("chat_template.jinja") or bool(tokenizer.get("chat_template"))
@@ -67,6 +83,11 @@ def read_pooling(folder: Folder) -> Pooling | None:
         prompts[prompt_name] if prompt_name else "",
         bool(pooling.get("include_prompt", True)),
         _count(whole.get("truncate_dim")),
+        {name: text for name, text in prompts.items() if isinstance(text, str)},
+        tuple(
+            read_dense(folder, step.get("path") if isinstance(step, dict) else None)
+            for step in dense
+        ),
     )
 
 

@@ -84,7 +84,7 @@ def their_rows(family: Family, config: Config, name: str, rows: Array) -> dict[s
 
 
 def _prefix(family: Family, name: str) -> str:
-    return "" if name.startswith("unembed") else family.prefix
+    return "" if name.startswith(("unembed.", "mlm.")) else family.prefix
 
 
 def usual_name(family: Family, name: str) -> str:
@@ -134,14 +134,29 @@ def _settle_output_layer(
     if "unembed" not in family.tensors:
         return config
     table, head = (f"{family.tensors[name]}.weight" for name in ("embed", "unembed"))
+    if "mlm.dense" in family.tensors:
+        config = _settle_mlm_head(family, config, tensors)
+    elif head not in tensors:
+        config = replace(config, output_layer=config.tied)
     if not config.tied or head not in tensors:
-        return replace(config, output_layer=config.tied or head in tensors)
+        return config
     if table not in tensors:
         tensors[table] = tensors.pop(head)
         return config
     step = 1 if thorough else config.vocab_size // 4 + 1
     first, second = (np.atleast_1d(tensors[name].array())[::-step] for name in (table, head))
     return replace(config, tied=np.array_equal(first, second))
+
+
+def _settle_mlm_head(family: Family, config: Config, tensors: dict[str, Stored]) -> Config:
+    """An encoder has the head if its tensors are there, whichever class config.json names."""
+    if f"{family.tensors['mlm.dense']}.weight" not in tensors:
+        return replace(config, mlm_head=False, tied=False)
+    output = str(family.tensors["unembed"])
+    # The output layer's bias is tied to one in the module above it, and either may be stored.
+    if shared := tensors.pop(f"{output.rpartition('.')[0]}.bias", None):
+        tensors.setdefault(f"{output}.bias", shared)
+    return replace(config, mlm_head=True, tied=config.tied or f"{output}.weight" not in tensors)
 
 
 def _is_transposed(family: Family, name: str, shape: Shape) -> bool:

@@ -41,10 +41,14 @@ class Config:
     causal: bool = True  # False for an encoder, whose tokens also see later ones
     positions: Positions = "rope"
     rope: Rope = field(default_factory=Rope)
-    token_types: int = 0  # BERT's table of sentence markers
+    first_position: int = 0  # the first token's row in a learned table of positions
+    distance_buckets: int = 0  # each head adds a learned bias to its scores, by distance
+    token_types: int = 0  # rows in the table that tells the sentences of a pair apart
     embed_scale: float = 1.0
     tied: bool = False  # the embedding table is also the output layer
     output_layer: bool = True  # a base model may be saved without one
+    mlm_head: bool = False  # an encoder's output head: it scores tokens for a masked position
+    mlm_activation: str = "gelu"
 
     norm: Literal["rms", "layer"] = "rms"
     norm_eps: float = 1e-5
@@ -66,10 +70,12 @@ class Config:
 
     def __post_init__(self) -> None:
         for spec in fields(self):
-            if not _is_valid(value := getattr(self, spec.name), spec.type, spec.name):
+            if not _is_valid(value := getattr(self, spec.name), spec.type, spec.name, spec.default):
                 raise UsageError(f"{value!r} is not a valid value for {spec.name}.")
         if self.heads % self.kv_heads:
             raise UsageError(f"{self.heads} heads cannot share {self.kv_heads} key/value heads.")
+        if self.causal and (self.mlm_head or self.distance_buckets):
+            raise UsageError("Only an encoder can have mlm_head or distance_buckets.")
         if self.positions == "rope" and (self.head_width % 2 or self.rotary_width % 2):
             raise UsageError(
                 f"Rotary positions turn pairs of numbers, but each head has {self.rotary_width}. "
@@ -82,6 +88,11 @@ class Config:
         return self.causal and self.output_layer
 
     @property
+    def has_logits(self) -> bool:
+        """For the next token, or for a masked one."""
+        return self.predicts or self.mlm_head
+
+    @property
     def rotary_width(self) -> int:
         return int(self.head_width * self.rope.fraction)
 
@@ -91,13 +102,13 @@ class Config:
         return scale / (layer + 1) if self.scale_by_depth else scale
 
 
-def _is_valid(value: object, kind: object, name: str) -> bool:
+def _is_valid(value: object, kind: object, name: str, default: object) -> bool:
     if get_origin(kind) is Literal:
         return value in get_args(kind)
-    if name == "activation":
+    if name.endswith("activation"):
         return isinstance(value, str) and value in ACTIVATIONS
     if kind is int:
-        return type(value) is int and value >= (0 if name == "token_types" else 1)
+        return type(value) is int and value >= (0 if default == 0 else 1)
     if kind is float:
         return isinstance(value, int | float) and 0 <= value < math.inf
     return type(value) is kind

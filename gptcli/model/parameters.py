@@ -30,7 +30,9 @@ def iter_weight_shapes(config: Config) -> Iterator[tuple[str, Shape]]:
 
     yield "embed.weight", (config.vocab_size, width)
     if config.positions == "learned":
-        yield "pos_embed.weight", (config.context, width)
+        yield "pos_embed.weight", (config.first_position + config.context, width)
+    if config.distance_buckets:
+        yield "distance_bias.weight", (config.distance_buckets, config.heads)
     if config.token_types:
         yield "type_embed.weight", (config.token_types, width)
     if config.embed_norm:
@@ -49,8 +51,13 @@ def iter_weight_shapes(config: Config) -> Iterator[tuple[str, Shape]]:
         yield from linear(f"{block}.mlp.down", width, config.mlp_width, config.mlp_bias)
     if config.final_norm:
         yield from norm("ln_final")
-    if config.predicts and not config.tied:
+    if config.mlm_head:
+        yield from linear("mlm.dense", width, width, bias=True)
+        yield from norm("mlm.ln")
+    if config.has_logits and not config.tied:
         yield "unembed.weight", (config.vocab_size, width)
+    if config.mlm_head:
+        yield "unembed.bias", (config.vocab_size,)
 
 
 def qkv_widths(config: Config) -> tuple[int, int, int]:
@@ -73,8 +80,9 @@ def part_of(name: str) -> str:
         return "norms"
     if name.startswith("blocks."):
         return "attention" if ".attn." in name else "mlp"
-    parts = {"pos_embed.weight": "positions", "unembed.weight": "output"}
-    return parts.get(name, "embeddings")
+    if name.startswith(("mlm.", "unembed.")):
+        return "output"
+    return "positions" if name.startswith(("pos_embed.", "distance_bias.")) else "embeddings"
 
 
 def flops_a_token(config: Config) -> tuple[int, int]:

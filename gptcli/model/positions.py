@@ -17,6 +17,25 @@ def sinusoids(positions: Ids, width: int) -> Array:
     return np.where(dimension % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
 
 
+def distance_buckets(time: int, buckets: int, farthest: int = 128) -> Ids:
+    """[query, key]: which learned bias each pair takes. Half of them are for later keys.
+
+    Near distances have a bucket each. Farther ones share buckets that widen logarithmically.
+    """
+    ahead = np.arange(time) - np.arange(time)[:, None]
+    distance, each_way, exact = np.abs(ahead), buckets // 2, buckets // 4
+    share = np.log2(np.maximum(distance, exact) / exact) / np.log2(farthest / exact)
+    shared = np.minimum(exact + (share * (each_way - exact)).astype(int), each_way - 1)
+    bucket: Ids = np.where(distance < exact, distance, shared) + each_way * (ahead > 0)
+    return bucket
+
+
+def distance_bias(table: Array, time: int) -> Array:
+    """[buckets, heads] → [1, heads, query, key], to add to every layer's attention scores."""
+    bias: Array = table.T[None, :, distance_buckets(time, len(table))]
+    return bias
+
+
 @cache
 def rope_frequencies(rope: Rope, head_width: int) -> Array:
     """Radians a position for each pair of a head's dimensions, fastest first: [head_width / 2]."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from gptcli.arrays import Array, Ids, Mask
 from gptcli.engine.devices import CPU, Device
-from gptcli.engine.ops import beside, finite, linear, lookup, split
+from gptcli.engine.ops import beside, finite, linear, lookup, split, widened
 from gptcli.engine.policy import Precision, job, rounded_to
 from gptcli.errors import GptError
 from gptcli.model.activations import ACTIVATIONS, activate
@@ -22,7 +22,13 @@ from gptcli.model.attention import attend, attention_mask
 from gptcli.model.cache import Cache
 from gptcli.model.config import Config
 from gptcli.model.forward_state import Dropout, ForwardState
-from gptcli.model.positions import rope_frequencies, rope_rotations, rotate, sinusoids
+from gptcli.model.positions import (
+    distance_bias,
+    rope_frequencies,
+    rope_rotations,
+    rotate,
+    sinusoids,
+)
 from gptcli.model.taps import Taps, chain, through_numpy
 
 
@@ -45,6 +51,7 @@ def forward(
     cache: Cache | None = None,
     padding: Mask | None = None,
     visible: Mask | None = None,
+    token_types: Ids | None = None,
     taps: Taps | None = None,
     dropout: Dropout | None = None,
     restart: tuple[int, Array] | None = None,
@@ -55,6 +62,7 @@ def forward(
     cache    holds the tokens before these, and gains these
     padding  [batch, cached + time]: which tokens only fill a row up, when texts differ in length
     visible  [time, time]: which tokens each one sees, when several texts share one row
+    token_types  [batch, time]: for an encoder, 0 in the first sentence of a pair, 1 in the second
     restart  (layer, the stream entering it): skip the work before that layer
     depth    stop after this many layers
     """
@@ -68,13 +76,15 @@ def forward(
     if visible is not None:  # a token's position is the number of tokens that it sees before it
         positions = visible.sum(axis=1)[None] - 1
     run.mask = attention_mask(time, seen + time, config.causal, padding, visible)
+    if config.distance_buckets:
+        run.mask = run.mask + distance_bias(widened(model.weights["distance_bias.weight"]), time)
     if config.positions == "rope":
         frequencies = rope_frequencies(config.rope, config.head_width)
         run.rotations = rope_rotations(positions, frequencies)[:, :, None]  # alike for each head
 
     with job(config, batch * time, weights=model.weights), rounded_to(model.precision):
         first = restart[0] if restart else 0
-        x = device.put(restart[1]) if restart else embed(run, ids, positions)
+        x = device.put(restart[1]) if restart else embed(run, ids, positions, token_types)
         for layer in range(first, config.layers if depth is None else depth):
             run.enter(layer)
             x = block(run, x)
@@ -83,17 +93,20 @@ def forward(
     return finite(device.fetch(x))
 
 
-def embed(run: ForwardState, ids: Ids, positions: Ids) -> Array:
+def embed(run: ForwardState, ids: Ids, positions: Ids, token_types: Ids | None) -> Array:
     """[batch, time] → [batch, time, width]: what each token is, plus where it stands."""
     config, weights = run.config, run.weights
     x = run.tap("embed", lookup(weights["embed.weight"], ids))
     if config.embed_scale != 1:
         x = x * config.embed_scale
     if config.token_types:
-        x = x + lookup(weights["type_embed.weight"], np.zeros(ids.shape, int))
+        if token_types is None or config.token_types == 1:  # one row cannot tell sentences apart
+            token_types = np.zeros(ids.shape, int)
+        x = x + lookup(weights["type_embed.weight"], token_types)
     positions = np.broadcast_to(positions, ids.shape)
     if config.positions == "learned":
-        x = x + run.tap("pos_embed", lookup(weights["pos_embed.weight"], positions))
+        rows = positions + config.first_position
+        x = x + run.tap("pos_embed", lookup(weights["pos_embed.weight"], rows))
     elif config.positions == "sinusoidal":
         x = x + run.tap("pos_embed", beside(x, sinusoids(positions, config.width)))
     return run.dropout(run.norm("ln_embed", x) if config.embed_norm else x)
@@ -150,17 +163,27 @@ def mlp(run: ForwardState, x: Array) -> Array:
 
 
 def final_norm(model: Transformer, x: Array, taps: Taps | None = None) -> Array:
-    """The residual stream as the output layer reads it: transformers' `last_hidden_state`."""
+    """The residual stream as the output head reads it: transformers' `last_hidden_state`."""
     with np.errstate(all="ignore"):
         return finite(model.device.fetch(_normalised(model, x, taps)))
 
 
 def unembed(model: Transformer, x: Array, taps: Taps | None = None) -> Array:
-    """The residual stream [..., width] → a score for each possible next token [..., vocab]."""
+    """The residual stream [..., width] → a score for each token [..., vocab].
+
+    A decoder scores the next token. An encoder scores the one that belongs at this position.
+    """
     with job(model.config, 0), rounded_to(model.precision):
-        logits = linear(_normalised(model, x, taps), output_table(model), None)
+        x = _mlm_transform(model, _normalised(model, x, taps))
+        logits = linear(x, output_table(model), model.weights.get("unembed.bias"))
     run = ForwardState(model.config, model.weights, chain(model.edits, taps or {}))
     return run.tap("logits", finite(model.device.fetch(logits)))
+
+
+def readout(model: Transformer, x: Array, taps: Taps | None = None) -> Array:
+    """The residual stream → what the output table's rows are multiplied by: [..., width]."""
+    with np.errstate(all="ignore"):
+        return finite(model.device.fetch(_mlm_transform(model, _normalised(model, x, taps))))
 
 
 def _normalised(model: Transformer, x: Array, taps: Taps | None) -> Array:
@@ -168,8 +191,17 @@ def _normalised(model: Transformer, x: Array, taps: Taps | None) -> Array:
     return run.norm("ln_final", x) if model.config.final_norm else x
 
 
+def _mlm_transform(model: Transformer, x: Array) -> Array:
+    """A masked language model has one more small layer before its output table."""
+    if not model.config.mlm_head:
+        return x
+    run, function = ForwardState(model.config, model.weights, {}), model.config.mlm_activation
+    x = activate(run.linear("mlm.dense", x), None, function=ACTIVATIONS[function])
+    return run.norm("mlm.ln", x)
+
+
 def output_table(model: Transformer) -> Any:
-    """[vocab, width]: a token's logit is its row times the normalised stream."""
-    if not model.config.predicts:
-        raise GptError("This model does not predict the next token.")
+    """[vocab, width]: a token's logit is its row times the readout."""
+    if not model.config.has_logits:
+        raise GptError("This model does not predict the next token, nor a masked one.")
     return model.weights["unembed.weight" if "unembed.weight" in model.weights else "embed.weight"]

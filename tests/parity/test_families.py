@@ -18,7 +18,7 @@ from gptcli.checkpoint.families import FAMILIES
 from gptcli.checkpoint.loading import as_batch, load_model
 from gptcli.checkpoint.saving import write_model
 from gptcli.checkpoint.weights import their_tensors
-from gptcli.model.transformer import forward
+from gptcli.model.transformer import forward, unembed
 from gptcli.running.gradients import loss_and_gradients
 from gptcli.running.weights import trainable
 
@@ -89,6 +89,15 @@ DECODERS = [
         },
     ),
 ]
+ENCODERS = [
+    ("bert", MLP | {"hidden_act": "gelu_new", "type_vocab_size": 3, "layer_norm_eps": 0.01}),
+    ("bert", MLP | {"hidden_act": "relu", "tie_word_embeddings": False}),
+    ("roberta", MLP | {"hidden_act": "relu", "type_vocab_size": 1}),
+    ("xlm-roberta", MLP | {"pad_token_id": 3, "tie_word_embeddings": False}),
+    ("camembert", MLP | {"pad_token_id": 0, "layer_norm_eps": 0.01}),
+    ("distilbert", {"hidden_dim": 70, "activation": "relu", "sinusoidal_pos_embds": True}),
+    ("mpnet", MLP | {"hidden_act": "silu", "pad_token_id": 2}),
+]
 IDS = np.random.default_rng(0).integers(0, 300, 150).tolist()
 
 
@@ -147,13 +156,20 @@ def test_the_family_that_the_docs_add():
 
 
 @pytest.mark.parametrize("auto", [transformers.AutoModel, transformers.AutoModelForMaskedLM])
-def test_an_encoder(auto):
-    model = checkpoint(
-        "bert", MLP | {"hidden_act": "gelu_new", "type_vocab_size": 3, "layer_norm_eps": 0.01}, auto
-    )
+@pytest.mark.parametrize(("kind", "settings"), ENCODERS)
+def test_an_encoder_reads_a_pair(kind, settings, auto):
+    model, ours = checkpoint(kind, settings, auto), load_model("m").transformer
+    ids, types = as_batch(max(token, 4) for token in IDS), as_batch([0] * 100 + [1] * 50)  # no pad
+    inputs = {"input_ids": torch.tensor(ids)}
+    if getattr(model.config, "type_vocab_size", 0) > 1:
+        inputs["token_type_ids"] = torch.tensor(types)
+    stream = forward(ours, ids, token_types=types)
+    assert ours.config.mlm_head == (auto is transformers.AutoModelForMaskedLM)
+    assert not ours.config.predicts
     with torch.no_grad():
-        expected = model.base_model(torch.tensor([IDS])).last_hidden_state
-    assert_allclose(forward(load_model("m").transformer, as_batch(IDS)), expected, atol=1e-4)
+        assert_allclose(stream, model.base_model(**inputs).last_hidden_state, atol=1e-4)
+        if ours.config.mlm_head:
+            assert_allclose(unembed(ours, stream), model(**inputs).logits, atol=2e-4)
 
 
 def test_rope_scale_is_linear_scaling(gpt):
