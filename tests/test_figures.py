@@ -43,6 +43,7 @@ OF_A_TEXT = {
     "ChatScore": lambda m, text: m.score_chat([{"question": text, "answer": text}]),
     "Cuttings": lambda m, text: gptcli.compare_tokenizers(text, [m, "demo"]),
     "Explanation": lambda m, text: m.explain(text),
+    "FileSearch": lambda m, text: m.search(text, Path(corpus_file(size=300)), passages=True),
     "HeadSearch": lambda m, text: m.find_heads(text, to="re"),
     "LearningStep": lambda m, text: m.learn(text),
     "Lens": lambda m, text: m.lens(text),

@@ -16,6 +16,7 @@ _FIGURES = {
     "CuttingsView": "tokens.cuttings",
     "DriftView": "word_map.drift",
     "ExplanationView": "attention.explanation",
+    "FileSearchView": "embedding.file_search",
     "HeadSearchView": "heads.head_search",
     "HeadsView": "heads.head_scores",
     "HistoryView": "training.history",
