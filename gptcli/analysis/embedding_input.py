@@ -20,12 +20,17 @@ class TextReader:
         self.pooling = self._own or Pooling()
         self.prompt = self.pooling.prompt_named(prompt)
         self.longest = min(self.pooling.longest or model.config.context, model.config.context)
+        self._most_characters = CHARACTERS_A_TOKEN * self.longest  # the rest is never tokenized
         self.cut = 0
         self._ending = len(model.tokenizer.added_around()[1])
 
+    def whole_rows(self, texts: Sequence[str]) -> list[list[int]]:
+        """Whether or not they fit."""
+        read = [self._as_read(text, self._most_characters) for text in texts]
+        return self._model.tokenizer.encode_many(read)
+
     def rows(self, texts: Sequence[str]) -> list[list[int]]:
-        most = CHARACTERS_A_TOKEN * self.longest  # the rest of a huge text is never tokenized
-        rows = self._model.tokenizer.encode_many([self._as_read(text, most) for text in texts])
+        most, rows = self._most_characters, self.whole_rows(texts)
         for text, ids in zip(texts, rows, strict=True):
             if not (text and ids):
                 raise UsageError(NEEDS_TEXT)
