@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gptcli.arrays import Array
+from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.loading import Checkpoint, as_batch
 from gptcli.checkpoint.tensors import write_tensors
 from gptcli.engine.autograd import Tracked, track
@@ -35,14 +35,18 @@ class Activations(dict[str, Array], Result):
             write_tensors(scratch, self)
 
 
-def activations(model: Checkpoint, ids: Sequence[int], names: Sequence[str]) -> Activations:
+def activations(
+    model: Checkpoint, ids: Sequence[int], names: Sequence[str], token_types: Ids | None = None
+) -> Activations:
     """Each without its batch axis. The pass stops after the last layer that is needed."""
     require_room(model, names, len(ids))
     taps, kept = capture(names)
     to_the_end = "logits" in names or "ln_final.normalized" in names
     layers = [int(name.split(".")[1]) for name in names if name.startswith("blocks.")]
     depth = None if to_the_end else max(layers, default=-1) + 1
-    stream = forward(model.transformer, as_batch(ids), taps=taps, depth=depth)
+    stream = forward(
+        model.transformer, as_batch(ids), token_types=token_types, taps=taps, depth=depth
+    )
     if to_the_end:
         (unembed if "logits" in names else final_norm)(model.transformer, stream, taps)
     # One array may have two names, as a layer's output is the next one's input.

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gptcli.arrays import Array, Ids
-from gptcli.checkpoint.loading import Checkpoint, as_batch
+from gptcli.checkpoint.loading import Checkpoint, as_batch, types_of
 from gptcli.errors import GptError, UsageError, check_index
 from gptcli.limits import require_memory
 from gptcli.model.taps import Look
@@ -81,7 +81,8 @@ def attention(
     taps = {
         f"blocks.{n}.attn.pattern": Look(partial(collect, slot)) for slot, n in enumerate(layers)
     }
-    forward(model.transformer, as_batch(tokens.ids), taps=taps, depth=layers[-1] + 1)
+    batch, types = as_batch(tokens.ids), types_of(tokens)
+    forward(model.transformer, batch, token_types=types, taps=taps, depth=layers[-1] + 1)
     count = len(layers) * len(heads)
     sink_share = float(to_first[1:].sum()) / count / max(len(labels) - 1, 1)
     return Attention(

@@ -7,7 +7,7 @@ import numpy as np
 
 from gptcli.analysis.activations import activations
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Checkpoint
+from gptcli.checkpoint.loading import Checkpoint, types_of
 from gptcli.engine.ops import matmul
 from gptcli.errors import check_index
 from gptcli.model.attention import attention_mask, attention_pattern
@@ -48,7 +48,7 @@ def explain(
     check_index("head", head, config.heads)
     found = tokens.find(word)[-1] if word else len(tokens) - 1
     position = check_index("position", found if position is None else position, len(tokens))
-    kept = activations(model, tokens.ids, head_activations(config, layer))
+    kept = activations(model, tokens.ids, head_activations(config, layer), types_of(tokens))
     q, k, v = of_head(list(kept.values()), head)
     (weights,) = pattern_rows(config, layer, (q, k, v), range(position, position + 1))
     weights = np.pad(weights, (0, len(tokens) - len(weights)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Checkpoint, as_batch
+from gptcli.checkpoint.loading import Checkpoint, as_batch, types_of
 from gptcli.errors import UsageError
 from gptcli.limits import require_memory
 from gptcli.model.taps import Look
@@ -63,7 +63,7 @@ def find_heads(model: Checkpoint, text: str, from_: str | None, to: str) -> Head
         6 * config.heads * len(tokens) ** 2, "One layer's attention", "Shorten the text."
     )
     taps = {f"blocks.{layer}.attn.pattern": look for layer in range(config.layers)}
-    forward(model.transformer, as_batch(tokens.ids), taps=taps)
+    forward(model.transformer, as_batch(tokens.ids), token_types=types_of(tokens), taps=taps)
     heads = [
         HeadWeight(layer, head, sum(weights), weights)
         for layer, found in enumerate(by_layer)

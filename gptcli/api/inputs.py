@@ -11,7 +11,7 @@ from gptcli.errors import UsageError, check_index
 from gptcli.text.stream import TextStream
 from gptcli.text.stretches import Span
 from gptcli.text.tokenizer import Tokenizer
-from gptcli.text.tokens import Encoded, Tokens
+from gptcli.text.tokens import Tokens, encoded
 
 if TYPE_CHECKING:
     from gptcli.text.conversations import Example
@@ -121,6 +121,4 @@ def _encoded(tokenizer: Tokenizer, given: Sequence[Any]) -> str:
     pieces = [stream.add(token) for token in ids]
     pieces[-1] += stream.finish()
     spans: list[Span] = [(end, end := end + len(piece)) for piece in pieces]
-    text = Encoded("".join(pieces))
-    text.tokens = Tokens(str(text), ids, tokenizer.labels(ids), spans)
-    return text
+    return encoded(Tokens("".join(pieces), ids, tokenizer.labels(ids), spans))

@@ -25,7 +25,7 @@ from gptcli.running.independence import require_tokens_apart
 from gptcli.running.weights import packed, resident
 from gptcli.text.lines import described
 from gptcli.text.tokenizer import Tokenizer
-from gptcli.text.tokens import Encoded, Tokens
+from gptcli.text.tokens import Encoded, Tokens, encoded
 
 Row = TypeVar("Row", Tokens, list[int])
 
@@ -70,6 +70,16 @@ class Checkpoint:
         """The same as ids alone, which is faster."""
         return self._fitting(texts, self.tokenizer.encode_many)
 
+    def paired(self, first: str, second: str) -> str:
+        if self.config.causal:
+            raise UsageError(
+                f"--pair is for encoders such as BERT. {self.name} reads one text: join the two."
+            )
+        if isinstance(first, Encoded) or isinstance(second, Encoded):
+            raise UsageError("--pair takes two plain texts.")
+        self.read_many([first, second])  # neither is empty, nor too long even alone
+        return encoded(self.tokenizer.split_pair(first, second))
+
     def _fitting(
         self, texts: Sequence[str], encode: Callable[[Sequence[str]], list[Row]]
     ) -> list[Row]:
@@ -89,9 +99,14 @@ class Checkpoint:
 
     def require_decoder(self) -> None:
         if not self.config.causal:
+            masked = (
+                ", and inspect next, lens and why show what it puts in place of [MASK]"
+                if self.config.mlm_head
+                else ", and has no head for masked words, as -m bert-base-multilingual-cased has"
+            )
             raise GptError(
                 f"{self.name} is an encoder: it reads text but does not predict what comes next. "
-                "It works with attend, embed and tokenize; for this, try -m gpt2."
+                f"It works with attend, embed and tokenize{masked}. For this, try -m gpt2."
             )
         if not self.config.predicts:
             raise GptError(
@@ -101,7 +116,8 @@ class Checkpoint:
 
     def logits(self, stream: Array) -> Array:
         """Scores for the tokens that exist. A table may be padded with rows that mean nothing."""
-        self.require_decoder()
+        if not self.config.mlm_head:
+            self.require_decoder()
         return unembed(self.transformer, stream)[..., : self.tokenizer.vocab_size]
 
     def _too_long(self, text: str, size: str) -> GptError:
@@ -162,6 +178,11 @@ def _tensors(folder: Folder, family: Family, is_tied: bool) -> Mapping[str, Stor
 def as_batch(ids: Iterable[int]) -> Ids:
     """One text as a batch: [1, time]."""
     return np.array([list(ids)], np.intp)
+
+
+def types_of(tokens: Tokens) -> Ids | None:
+    """For `forward`: which sentence of a pair each token is in."""
+    return as_batch(tokens.types) if tokens.types else None
 
 
 def _flatten(values: list[Any]) -> list[Any]:

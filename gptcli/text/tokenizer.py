@@ -101,6 +101,18 @@ class Tokenizer:
             encodings = self.backend.encode_batch(_short(texts))
         return list(map(self._tokens, texts, encodings))
 
+    def split_pair(self, first: str, second: str) -> Tokens:
+        """Two sentences as one input, with the marks that the model knows between them."""
+        with self._reading(special=self.allow_special):
+            pair = self.backend.encode(first, second)
+        text, origins = f"{first} {second}", (0, len(first) + 1)
+        spans = [
+            None if which is None else (origins[which] + start, origins[which] + end)
+            for which, (start, end) in zip(pair.sequence_ids, pair.offsets, strict=True)
+        ]
+        self._check(text, pair.ids, [span or (0, 0) for span in spans])
+        return Tokens(text, pair.ids, self.labels(pair.ids), spans, pair.type_ids)
+
     def _tokens(self, text: str, encoding: tokenizers.Encoding) -> Tokens:
         if isinstance(text, Encoded):
             return text.tokens

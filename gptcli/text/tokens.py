@@ -49,6 +49,7 @@ class Tokens(Result):
     ids: list[int]
     labels: list[str]  # readable: " and", "è", "<0xF0><0x9F>" for part of a character
     spans: Sequence[Span | None]  # where each token is in the text; None if it was added
+    types: list[int] | None = None  # of a pair: 0 in the first sentence, 1 in the second
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -71,7 +72,8 @@ class Tokens(Result):
                 continue
             while following and span[0] >= (word.start or 0) + len(word.text):
                 yield word
-                word, following = following, next(found, None)
+                yield from after  # between the sentences of a pair
+                word, following, after = following, next(found, None), []
             word.positions.append(position)
             has_begun = True
         yield from chain([word], [following] if following else [], found, after)
@@ -93,9 +95,15 @@ class Tokens(Result):
 
 
 class Encoded(str):
-    """A text whose tokens are settled, because it was given as ids."""
+    """A text whose tokens are settled, because it was given as ids, with masks or as a pair."""
 
     tokens: Tokens
+
+
+def encoded(tokens: Tokens) -> Encoded:
+    text = Encoded(tokens.text)
+    text.tokens = tokens
+    return text
 
 
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")

@@ -52,6 +52,7 @@ _OPTIONS: dict[str, tuple[Any, Callable[[Any, Mapping[str, Any]], str]]] = {
     "precision": ("float32", _said("{} precision")),
     "chat": (False, _said("the chat template")),
     "system": (None, _said("the system prompt “{}”")),
+    "pair": (None, _said("the second sentence “{}”")),
     "bos": (False, _said("a start token")),
     "allow_special": (False, _said("special spellings read as tokens")),
     "repeat_penalty": (1, _said("repeat penalty {:g}")),
