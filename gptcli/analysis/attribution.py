@@ -68,6 +68,7 @@ class Attribution(Result):
     method: Method  # of the tokens' shares
     score: float  # what they explain: the logit difference, or with no `versus`, log p(target)
     completeness: Completeness | None  # for integrated gradients
+    mask: int | None = None  # for an encoder, the position that is explained
 
 
 def attribute(

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.ops import widened
 from gptcli.errors import UsageError, check_index, note
-from gptcli.model.transformer import final_norm, output_table
+from gptcli.model.transformer import final_norm, output_table, readout
 from gptcli.text.words import continuations
 
 
@@ -43,10 +45,12 @@ class Contrast:
     versus: str | None
     ids: list[int]
     direction: Array  # [width]: the target's row of the output layer, minus the other's
+    bias: float = 0.0  # the same of its bias, if it has one
+    position: int = -1  # of the token whose stream is read
 
     def measure(self, model: Checkpoint, stream: Array) -> Array:
         """[..., width] → [...]. Only the two rows are used, not the whole vocabulary."""
-        return final_norm(model.transformer, stream) @ self.direction
+        return np.asarray(readout(model.transformer, stream) @ self.direction + self.bias)
 
 
 def targets(
@@ -57,10 +61,16 @@ def targets(
 
 def contrast(model: Checkpoint, named: list[Target], stream: Array) -> Contrast:
     ids = [target.token(stream) for target in named]
+    return contrast_of(model, ids)
+
+
+def contrast_of(model: Checkpoint, ids: list[int], position: int = -1) -> Contrast:
     labels = model.tokenizer.labels(ids)
     if len(set(ids)) < len(ids):
         raise UsageError(f"--target and --versus start with the same token, {labels[0]!r}.")
     rows = widened(output_table(model.transformer)[ids])
+    stored = model.transformer.weights.get("unembed.bias")
+    biases = [0.0, 0.0] if stored is None else widened(stored)[ids].tolist()
     if len(ids) == 1:
-        return Contrast(labels[0], None, ids, rows[0])
-    return Contrast(labels[0], labels[1], ids, rows[0] - rows[1])
+        return Contrast(labels[0], None, ids, rows[0], biases[0], position)
+    return Contrast(labels[0], labels[1], ids, rows[0] - rows[1], biases[0] - biases[1], position)

@@ -14,7 +14,7 @@ from gptcli.engine.ops import finite
 from gptcli.engine.policy import job
 from gptcli.limits import require_memory
 from gptcli.model.probabilities import cross_entropy
-from gptcli.model.transformer import final_norm, forward
+from gptcli.model.transformer import forward, readout
 from gptcli.running.gradients import backward_bytes
 
 TOLERANCE = 0.02  # of the shares' total size: the error that an integral may have
@@ -37,8 +37,8 @@ def log_score(model: Checkpoint, streams: Array, contrast: Contrast) -> Array:
     """
     if contrast.versus is None:
         return -cross_entropy(model.logits(streams), np.full(streams.shape[0], contrast.ids[0]))
-    scores: Array = (final_norm(model.transformer, streams) * contrast.direction).sum(axis=-1)
-    return scores
+    scores: Array = (readout(model.transformer, streams) * contrast.direction).sum(axis=-1)
+    return scores + contrast.bias
 
 
 def embeddings(model: Checkpoint, ids: Ids) -> Array:
@@ -55,7 +55,7 @@ def input_gradients(model: Checkpoint, inputs: Array, contrast: Contrast) -> tup
     tracked, unread = track(inputs), np.zeros((batch, time), np.intp)
     with job(model.config, 2 * batch * time):
         streams = forward(model.transformer, unread, taps={"embed": lambda _: tracked})
-        scores = log_score(model, streams[:, -1], contrast)
+        scores = log_score(model, streams[:, contrast.position], contrast)
         (gradient,) = gradients(scores, np.ones(batch, np.float32), [tracked])
     return finite(value_of(scores)), gradient
 

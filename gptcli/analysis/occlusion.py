@@ -25,7 +25,7 @@ def worth_measuring(
     If not all fit, one backward pass picks those to which the score is most sensitive. A
     gradient's size is a fair guide to that, though its sign says little about a whole token.
     """
-    costs = len(ids) - np.arange(len(ids))
+    costs = len(ids) - np.arange(len(ids)) * model.config.causal  # an encoder runs it all again
     if costs.sum() <= budget or len(ids) <= at_least:
         return np.arange(len(ids))
     inputs = embeddings(model, ids)
@@ -36,7 +36,12 @@ def worth_measuring(
 
 
 def occluded_scores(
-    model: Checkpoint, ids: Ids, cache: Cache, contrast: Contrast, substitutes: Ids, positions: Ids
+    model: Checkpoint,
+    ids: Ids,
+    cache: Cache | None,
+    contrast: Contrast,
+    substitutes: Ids,
+    positions: Ids,
 ) -> Array:
     """[substitute, position]: the score with that one token replaced. `cache` holds the text."""
 
@@ -44,10 +49,12 @@ def occluded_scores(
         places, tokens = batch.T
         rows = np.tile(ids, (len(batch), 1))
         rows[np.arange(len(batch)), places] = tokens
-        start = int(places.min())  # nothing changes before it, so the cache still holds there
-        before = gather([(_first(cache, start), 0, start)] * len(rows), len(ids) - start)[0]
+        start, before = 0, None
+        if cache:
+            start = int(places.min())  # nothing changes before it, so the cache still holds there
+            before = gather([(_first(cache, start), 0, start)] * len(rows), len(ids) - start)[0]
         streams = forward(model.transformer, rows[:, start:], cache=before)
-        return log_score(model, streams[:, -1], contrast)
+        return log_score(model, streams[:, contrast.position], contrast)
 
     changes = np.array([(at, token) for at in positions for token in substitutes[:, at]])
     batches = np.array_split(

@@ -15,7 +15,7 @@ from gptcli.views.style import caption, quoted, short, signed_bar, table, title
 from gptcli.views.view import Drawing, Row, View, fields_of
 
 _COMPONENTS, _TOKENS = 12, 20
-PARTS_NOTE = "These sum to it. Each is what that part adds to the last token's stream."
+PARTS_NOTE = "These sum to it. Each is what that part adds to the predicting token's stream."
 
 
 def _quantity(target: str, versus: str | None) -> str:
@@ -107,7 +107,9 @@ class AttributionView(View):
                     else f"{check.points} points were too few, so do not trust these shares."
                 )
             )
-        if measured < len(r.tokens):
+        if r.mask is not None:
+            yield f"The mask at position {r.mask} stays as it is."
+        if measured < len(r.tokens) - (r.mask is not None):
             yield (
                 f"Of {len(r.tokens):,} tokens, the {measured:,} with the largest gradients "
                 "were measured. --measure N takes more."
