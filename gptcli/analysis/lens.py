@@ -6,9 +6,10 @@ import numpy as np
 
 from gptcli.analysis.activations import activations
 from gptcli.analysis.contrast import Target
+from gptcli.analysis.masked import read_masked, token_at
 from gptcli.arrays import Array, largest
 from gptcli.checkpoint.loading import Checkpoint
-from gptcli.errors import check_index
+from gptcli.errors import check_index, note
 from gptcli.model.config import Config
 from gptcli.model.probabilities import softmax
 from gptcli.result import Result
@@ -35,6 +36,7 @@ class Lens(Result):
     position: int
     target: str  # followed through the layers: by default, the model's final answer
     layers: list[LensLayer]
+    causal: bool = True  # an encoder predicts the token at the position, and not the one after it
 
     @property
     def settled(self) -> int | None:
@@ -54,6 +56,8 @@ def lens(
     target: str | int | None = None,
     top: int = 5,
 ) -> Lens:
+    if model.config.mlm_head:
+        return _masked_lens(model, text, position, target, top)
     model.require_decoder()
     tokens = model.read(text)
     position = check_index(
@@ -65,6 +69,20 @@ def lens(
     streams = np.stack([stream[-1] for stream in kept.values()])
     followed = named.token(streams[-1]) if named else None
     return read_streams(model, tokens.labels, position, model.logits(streams), followed, top)
+
+
+def _masked_lens(
+    model: Checkpoint, text: str, position: int | None, target: str | int | None, top: int
+) -> Lens:
+    tokens, masks = read_masked(model, text, needed=position is None)
+    if position is None and len(masks) > 1:
+        listed = ", ".join(map(str, masks))
+        note(f"The masks are at positions {listed}. This is the first: --position chooses another.")
+    position = check_index("position", masks[0] if position is None else position, len(tokens))
+    followed = None if target is None else token_at(model, tokens, position, target)
+    kept = activations(model, tokens.ids, stream_names(model.config))  # later words count too
+    logits = model.logits(np.stack([stream[position] for stream in kept.values()]))
+    return read_streams(model, tokens.labels, position, logits, followed, top)
 
 
 def read_streams(
@@ -79,4 +97,4 @@ def read_streams(
         guesses = list(map(Guess, model.tokenizer.labels(ids), ids, row[ids].tolist()))
         rank = int((logits[layer] > logits[layer, target]).sum()) + 1
         layers.append(LensLayer(layer, guesses, float(row[target]), rank))
-    return Lens(labels, position, model.tokenizer.labels([target])[0], layers)
+    return Lens(labels, position, model.tokenizer.labels([target])[0], layers, model.config.causal)

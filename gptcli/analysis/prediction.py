@@ -1,4 +1,4 @@
-"""What comes next, and what do temperature and the filters do to the probabilities?"""
+"""What comes next or fills a gap, and what do temperature and the filters do to its chances?"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from gptcli.analysis.masked import read_masked
 from gptcli.arrays import Array, largest
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.generation.sampling import Sampling
@@ -43,9 +44,22 @@ class NextTokens:
 
 
 @dataclass(frozen=True)
+class Gap:
+    """An encoder's guesses for one mask. It makes each without knowing its guess for another."""
+
+    position: int
+    tables: list[NextTokens]
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return self.tables[0].candidates
+
+
+@dataclass(frozen=True)
 class Prediction(Result):
     tokens: Tokens
     tables: list[NextTokens]  # one for each temperature, with the same candidates
+    masks: Sequence[Gap] = ()  # for an encoder; `tables` are then those of the first
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -58,18 +72,39 @@ def predict(
     samplings: Sequence[Sampling] = (UNFILTERED,),
     top: int = 10,
 ) -> Iterator[Prediction]:
-    model.require_decoder()
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        batch = model.read_each(texts[start : start + _TEXTS_AT_ONCE])
-        rows = [tokens.ids for tokens in batch]
-        streams = vector_for_each(model.transformer, rows, lambda _, x: x[:, -1].copy())
-        parts = np.split(streams, range(_LOGIT_ROWS, len(batch), _LOGIT_ROWS))
-        for tokens, logits in zip(
-            batch, chain.from_iterable(map(model.logits, parts)), strict=True
-        ):
-            yield Prediction(
-                tokens, [next_tokens(model, logits, tokens.ids, s, top) for s in samplings]
-            )
+        batch = _questions(model, texts[start : start + _TEXTS_AT_ONCE])
+        rows = _logits(model, batch)
+        for tokens, positions in batch:
+            gaps = [
+                Gap(at, [next_tokens(model, logits, tokens.ids, s, top) for s in samplings])
+                for at, logits in zip(positions, rows, strict=False)
+            ]
+            yield Prediction(tokens, gaps[0].tables, gaps if model.config.mlm_head else ())
+
+
+def _questions(model: Checkpoint, texts: Sequence[str]) -> list[tuple[Tokens, list[int]]]:
+    """A decoder predicts at the last token, and an encoder at each mask."""
+    if model.config.mlm_head:
+        return [read_masked(model, text) for text in texts]
+    model.require_decoder()
+    return [(tokens, [len(tokens) - 1]) for tokens in model.read_each(texts)]
+
+
+def _logits(model: Checkpoint, batch: list[tuple[Tokens, list[int]]]) -> Iterator[Array]:
+    """[vocab] for each position of each text, in order."""
+    found: dict[int, Array] = {}
+
+    def keep(group: list[int], streams: Array) -> Array:
+        for index, padded in zip(group, streams, strict=True):
+            tokens, positions = batch[index]
+            found[index] = padded[-len(tokens) :][positions]
+        return np.empty((len(group), 0))  # texts differ in how many they have, so none is returned
+
+    vector_for_each(model.transformer, [tokens.ids for tokens, _ in batch], keep)
+    streams = np.concatenate([found[index] for index in range(len(batch))])
+    parts = np.split(streams, range(_LOGIT_ROWS, len(streams), _LOGIT_ROWS))
+    return chain.from_iterable(map(model.logits, parts))
 
 
 def next_tokens(

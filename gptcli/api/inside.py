@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from gptcli.analysis.prediction import Prediction
     from gptcli.analysis.surprise import Score
     from gptcli.analysis.trace import Trace
+    from gptcli.checkpoint.loading import Checkpoint
 
 Target = str | Index  # a token's spelling, or its id
 Head = Index | str  # its number in each layer, or "LAYER.HEAD"
@@ -110,6 +111,7 @@ class Inside(Loaded):
         self,
         text: Texts,
         *,
+        pair: str | None = None,
         layer: Index | None = None,
         head: Head | None = None,
         layers: Sequence[Index] = (),
@@ -123,7 +125,7 @@ class Inside(Loaded):
         from gptcli.analysis.attention import attention
 
         chosen = self._heads([*layers, layer], [*heads, head])
-        model, texts = self._ready_for(text)
+        model, texts = self._ready_with(text, pair)
         options: dict[str, Any] = {
             "words": words,
             "no_sink": no_sink,
@@ -138,6 +140,7 @@ class Inside(Loaded):
         text: Texts,
         word: str | None = None,
         *,
+        pair: str | None = None,
         position: Index | None = None,
         layer: Index | None = None,
         head: Head | None = None,
@@ -146,17 +149,19 @@ class Inside(Loaded):
         from gptcli.analysis.explanation import explain
 
         layers, heads = self._heads([layer], [head])
-        model, texts = self._ready_for(text)
+        model, texts = self._ready_with(text, pair)
         return [
             explain(model, one, word, position, [*layers, 0][0], [*heads, 0][0]) for one in texts
         ]
 
     @one_or_many
-    def find_heads(self, text: Texts, *, from_: str | None = None, to: str) -> "list[HeadSearch]":
+    def find_heads(
+        self, text: Texts, *, from_: str | None = None, to: str, pair: str | None = None
+    ) -> "list[HeadSearch]":
         """Every head, ranked by how much one word, or the last token, looks at another."""
         from gptcli.analysis.head_search import find_heads
 
-        model, texts = self._ready_for(text)
+        model, texts = self._ready_with(text, pair)
         return [find_heads(model, one, from_, to) for one in texts]
 
     @one_or_many
@@ -208,9 +213,11 @@ class Inside(Loaded):
     ) -> "list[Attribution]":
         """`method` is for the input tokens. Occlusion measures at least `measure` of them."""
         from gptcli.analysis.attribution import attribute
+        from gptcli.analysis.masked_attribution import attribute_masked
 
         model, texts = self._ready_for(text)
-        return [attribute(model, one, target, versus, method, measure, seed) for one in texts]
+        explain = attribute_masked if self.config.mlm_head else attribute
+        return [explain(model, one, target, versus, method, measure, seed) for one in texts]
 
     @checked
     def patch(
@@ -233,6 +240,11 @@ class Inside(Loaded):
         from gptcli.analysis.learning_step import learn
 
         return [learn(self._checkpoint, one, lr) for one in self._strings(text)]
+
+    def _ready_with(self, text: Texts, pair: str | None) -> "tuple[Checkpoint, list[str]]":
+        """`pair` is a second sentence for each text."""
+        model, texts = self._ready_for(text)
+        return model, texts if pair is None else [model.paired(one, pair) for one in texts]
 
     def _heads(
         self, layers: Sequence[int | None], heads: Sequence[Head | None]

@@ -7,6 +7,7 @@ from gptcli.cli.models import Running
 from gptcli.cli.output import Output
 from gptcli.cli.source import Source, TextArgument
 from gptcli.errors import UsageError
+from gptcli.text.reading import read_argument
 
 
 def attend_command(
@@ -14,6 +15,10 @@ def attend_command(
     running: Running,
     out: Output,
     text: TextArgument = None,
+    pair: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="A second sentence, for an encoder to read with it."),
+    ] = None,
     layer: Annotated[
         list[int] | None, typer.Option(metavar="N", help="Only this layer; may be repeated.")
     ] = None,
@@ -58,6 +63,7 @@ def attend_command(
       gpt attend "sono andato a pesca" --from pesca --to andato
       gpt attend "sono andato a pesca" --explain pesca --head 0.3
     """
+    pair = None if pair is None else read_argument(pair)
     model, layers, heads = running.load(), layer or [], head or []
     if to is not None:
         from gptcli.views.head_search import HeadSearchView
@@ -67,7 +73,9 @@ def attend_command(
                 "--to ranks every head as it is: drop --layer, --head, --all, --words, --no-sink, "
                 "--explain and --position."
             )
-        ranked = (model.find_heads(one, from_=from_, to=to) for one in source.texts(text))
+        ranked = (
+            model.find_heads(one, from_=from_, to=to, pair=pair) for one in source.texts(text)
+        )
         out.show(map(HeadSearchView, ranked), many=source.lines)
         return
     if from_ is not None:
@@ -80,6 +88,7 @@ def attend_command(
                 "--explain shows one head as it is: drop --all, --words and --no-sink."
             )
         where: dict[str, Any] = {
+            "pair": pair,
             "position": position,
             "layer": [*layers, None][0],
             "head": [*heads, None][0],
@@ -94,6 +103,7 @@ def attend_command(
     results = (
         model.attend(
             one,
+            pair=pair,
             layers=layers,
             heads=heads,
             words=words,

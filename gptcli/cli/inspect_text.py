@@ -37,10 +37,13 @@ def next_command(
 ) -> None:
     """Show the probability of each next token.
 
+    An encoder such as BERT fills a gap instead: write [MASK] in place of a word.
+
     \b
     Examples:
       gpt inspect next "sono andato a"
       gpt inspect next "il gatto" --temperature 0.5 --temperature 2 --top-p 0.9
+      gpt inspect next -m bert-base-multilingual-cased "Paris is the [MASK] of France."
     """
     from gptcli.views.prediction import PredictionView
 
@@ -174,6 +177,8 @@ def lens_command(
     ] = 5,
 ) -> None:
     """Show what each layer would predict.
+
+    An encoder is followed at its [MASK].
 
     \b
     Examples:

@@ -12,7 +12,6 @@ from gptcli.views.style import GREY, bar, caption, fitted, heat_style, line, per
 from gptcli.views.view import Drawing, Row, View, fields_of
 
 _GUESS = 16
-HOW_IT_READS = "Each layer's stream goes through the final norm and the output layer."
 
 
 @dataclass
@@ -32,16 +31,24 @@ class LensView(View):
 
     def draw(self, width: int) -> Drawing:
         lens = self.result
-        yield title(
-            f"What each layer would predict after {quoted(lens.tokens[lens.position])} "
-            f"(position {lens.position})"
-        )
+        yield title(self.heading())
         yield ""
         yield from draw_layers(lens, width)
         yield ""
         if lens.settled is not None:
             yield caption(f"{quoted(lens.target)} comes first from layer {lens.settled} on.")
-        yield caption(HOW_IT_READS)
+        yield caption(self.method())
+
+    def heading(self) -> str:
+        lens = self.result
+        return (
+            f"What each layer would predict {'after' if lens.causal else 'in place of'} "
+            f"{quoted(lens.tokens[lens.position])} (position {lens.position})"
+        )
+
+    def method(self) -> str:
+        head = "the final norm and the output layer" if self.result.causal else "the output head"
+        return f"Each layer's stream goes through {head}."
 
 
 def draw_layers(lens: Lens, width: int) -> Iterator[Text]:

@@ -6,7 +6,8 @@ from typing import Any
 
 from rich.text import Text
 
-from gptcli.analysis.prediction import Candidate, NextTokens, Prediction
+from gptcli.analysis.prediction import Candidate, Gap, NextTokens, Prediction
+from gptcli.text.lines import excerpt
 from gptcli.views.escaping import Token
 from gptcli.views.style import (
     GREY,
@@ -22,6 +23,8 @@ from gptcli.views.style import (
 )
 from gptcli.views.view import Drawing, Row, View, fields_of
 
+EACH_ALONE = "Each mask is filled while the others are still masks, so the guesses may not agree."
+
 
 @dataclass
 class PredictionView(View):
@@ -30,36 +33,58 @@ class PredictionView(View):
     def data(self) -> Mapping[str, Any]:
         """The first temperature's table stands at the top level."""
         tokens, tables = self.result.tokens, self.result.tables
+        masks = [
+            {"position": gap.position, **fields_of(gap.tables[0]), "temperatures": gap.tables}
+            for gap in self.result.masks
+        ]
         return {
             "text": tokens.text,
             "tokens": tokens.labels,
             "ids": tokens.ids,
             **fields_of(tables[0]),
             "temperatures": tables,
+            **({"masks": masks} if masks else {}),
         }
 
     def header(self) -> Sequence[str]:
         tables = self.result.tables
         named = [f"probability_at_{one.temperature:g}" for one in tables]
-        return ["token", "id", "logit", *(named if len(tables) > 1 else ["probability"])]
+        place = ["position"] * (len(self.result.masks) > 1)
+        return ["token", "id", "logit", *(named if len(tables) > 1 else ["probability"]), *place]
 
     def rows(self) -> Iterable[Row]:
-        for row, each in enumerate(self.result.candidates):
-            yield (
-                Token(each.token),
-                each.id,
-                each.logit,
-                *(t.candidates[row].probability for t in self.result.tables),
-            )
+        for gap in self._gaps():
+            for row, each in enumerate(gap.candidates):
+                yield (
+                    Token(each.token),
+                    each.id,
+                    each.logit,
+                    *(t.candidates[row].probability for t in gap.tables),
+                    *[gap.position] * (len(self.result.masks) > 1),
+                )
 
     def draw(self, width: int) -> Drawing:
-        text, tables = self.result.tokens.text, self.result.tables
-        yield title(f"What follows “{'…' + text[-50:] if len(text) > 50 else text}”")
-        yield ""
-        yield from draw_next_tokens(tables, width)
-        yield ""
-        for one in tables:
-            yield from map(caption, table_notes(one))
+        for number, gap in enumerate(self._gaps()):
+            yield from [""] * bool(number)
+            yield from (title(self.heading(gap)), "")
+            yield from draw_next_tokens(gap.tables, width)
+            yield ""
+            for one in gap.tables:
+                yield from map(caption, table_notes(one))
+        if len(self.result.masks) > 1:
+            yield from ("", caption(EACH_ALONE))
+
+    def heading(self, gap: Gap) -> str:
+        text, masks = self.result.tokens.text, self.result.masks
+        if not masks:
+            return f"What follows “{'…' + text[-50:] if len(text) > 50 else text}”"
+        start, end = self.result.tokens.spans[gap.position] or (0, 0)
+        before = "…" + text[start - 30 : start] if start > 31 else text[:start]
+        which = f"mask {masks.index(gap) + 1} of {len(masks)}" if len(masks) > 1 else "the mask"
+        return f"What fills {which} in “{before}____{excerpt(text[end:], 30)}”"
+
+    def _gaps(self) -> Sequence[Gap]:
+        return self.result.masks or [Gap(len(self.result.tokens) - 1, self.result.tables)]
 
 
 def table_notes(table: NextTokens) -> Iterator[str]:

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from gptcli.analysis.prediction import NextTokens
 from gptcli.views.chart import Chart, Series
 from gptcli.views.escaping import token_text
 from gptcli.views.figures.captions import some_of, whole_percent
-from gptcli.views.lens import HOW_IT_READS, LensView
-from gptcli.views.prediction import PredictionView, table_notes
+from gptcli.views.lens import LensView
+from gptcli.views.prediction import EACH_ALONE, PredictionView, table_notes
 from gptcli.views.style import percent, quoted
 from gptcli.views.svg.bars import Bars
 from gptcli.views.svg.figure import Figure, Section
@@ -14,23 +15,37 @@ from gptcli.views.svg.heat_map import HeatMap, Side
 from gptcli.views.svg.plot import Plot
 from gptcli.views.svg.shading import Scale
 
-_CANDIDATES = 100
+_CANDIDATES, _MASKS = 100, 12
 
 
 def prediction(view: PredictionView) -> Figure:
     result = view.result
+    if not result.masks:
+        bars, note = _candidates(result.tables, "the next token")
+        return Figure("The next token", result.origin, [Section(bars)], note)
+    shown, several = result.masks[:_MASKS], len(result.masks) > 1
+    sections = [
+        Section(bars, view.heading(gap), note, half=several)
+        for gap in shown
+        for bars, note in [_candidates(gap.tables, "the masked token")]
+    ]
+    note = some_of(len(shown), len(result.masks), "masks") + EACH_ALONE * several
+    return Figure(f"The masked token{'s' * several}", result.origin, sections, note)
+
+
+def _candidates(tables: list[NextTokens], what: str) -> tuple[Bars, str]:
+    candidates = tables[0].candidates
     series = {
         f"temperature {table.temperature:g}": [
             f"removed by {each.removed_by}" if each.removed_by else each.probability
             for each in table.candidates[:_CANDIDATES]
         ]
-        for table in result.tables
+        for table in tables
     }
-    labels = [token_text(each.token) for each in result.candidates[:_CANDIDATES]]
-    bars = Bars(labels, series, "probability of being the next token", percent, percent=True)
-    notes = " ".join(note.strip() for table in result.tables for note in table_notes(table))
-    note = some_of(len(labels), len(result.candidates), "tokens") + notes
-    return Figure("The next token", result.origin, [Section(bars)], note)
+    labels = [token_text(each.token) for each in candidates[:_CANDIDATES]]
+    bars = Bars(labels, series, f"probability of being {what}", percent, percent=True)
+    notes = " ".join(note.strip() for table in tables for note in table_notes(table))
+    return bars, some_of(len(labels), len(candidates), "tokens") + notes
 
 
 def lens(view: LensView) -> Figure:
@@ -52,13 +67,12 @@ def lens(view: LensView) -> Figure:
     chance = Chart("", "layer", "probability", [rise], frame=[(0, 0.0)])
     rank = Chart("", "layer", "rank (log scale)", [climb], frame=[(0, 1)])
     return Figure(
-        f"What each layer would predict after {quoted(result.tokens[result.position])} "
-        f"(position {result.position})",
+        view.heading(),
         result.origin,
         [
             Section(likeliest),
             Section(Plot(chance, 120, percent=True), f"Probability of {target}", half=True),
             Section(Plot(rank, 120, log_y=True), f"Rank of {target}", settled, half=True),
         ],
-        HOW_IT_READS,
+        view.method(),
     )
