@@ -9,14 +9,14 @@
 
     {{Each step is a question, and a command that answers it. Run them from the project's folder.|Each step is a question, and a few cells that answer it. Run them in order.}}
     `demo` is built in: a tiny model, trained on a synthetic Italian corpus. `gpt2` (550 MB), `minilm`
-    (480 MB) and `distilgpt2` (350 MB) are downloaded the first time that you name them.
+    (480 MB), `distilgpt2` (350 MB) and DistilBERT (270 MB) are downloaded the first time that you name them.
     {{[As a notebook](tour.ipynb). [In italiano](tour.it.md).|[As commands](tour.md). [In italiano](tour.it.ipynb).}}
   it: |
     # Un giro dentro un transformer
 
     {{Ogni tappa è una domanda, con i comandi che le danno risposta. Eseguili dalla cartella del progetto.|Ogni tappa è una domanda, con le celle che le danno risposta. Eseguile in ordine.}}
     `demo` è incluso: è un modello minuscolo, addestrato su un corpus sintetico in italiano. `gpt2`
-    (550 MB), `minilm` (480 MB) e `distilgpt2` (350 MB) vengono scaricati la prima volta che li usi.
+    (550 MB), `minilm` (480 MB), `distilgpt2` (350 MB) e DistilBERT (270 MB) vengono scaricati la prima volta che li usi.
     {{[Come notebook](tour.it.ipynb). [In English](tour.md).|[Con i comandi](tour.it.md). [In English](tour.ipynb).}}
 
 - en: |
@@ -189,6 +189,29 @@
   py:
     - minilm.search("insurance", lines[:200], top=3)
     - minilm.embed(lines[:3])
+
+- en: |
+    A folder is searched the same way. Its files are cut into passages that fit the model, and each
+    match names its file and line. These three hold the rules, the insurance and the minutes of a block
+    of flats. A question about pets finds the rule on "cani e gatti", and one about a pipe finds the
+    "tubo". {{`--index`|`index`}} keeps the vectors of the 11 passages, so the second question embeds
+    none of them again.
+  it: |
+    Allo stesso modo si cerca in una cartella. I file vengono divisi in brani a misura del modello, e
+    ogni risultato indica il file e la riga. Questi tre contengono il regolamento, l'assicurazione e un
+    verbale di un condominio. Una domanda in inglese sugli animali trova la regola su "cani e gatti", e
+    una su una perdita d'acqua trova il "tubo". {{`--index`|`index`}} conserva i vettori degli 11 brani,
+    così la seconda domanda non ne ricalcola nessuno.
+  sh: |
+    gpt embed -m minilm --search "Can I keep a pet?" -i examples/condominio \
+      --index condominio.index --top 2
+    gpt embed -m minilm --search "Who pays if a pipe bursts?" -i examples/condominio \
+      --index condominio.index --top 2
+  py:
+    - |
+      folder, index = project / "examples" / "condominio", models / "condominio.index"
+      minilm.search("Can I keep a pet?", folder, index=index, top=2)
+    - minilm.search("Who pays if a pipe bursts?", folder, index=index, top=2)
 
 - en: |
     ## 6. Whom does "pesca" look at?
@@ -472,3 +495,43 @@
     gpt explore -m gpt2 "When John and Mary left, John gave it to"
   py:
     - gptcli.load("gpt2", steer="Love - Hate").generate("I think you are", max_tokens=20, seed=0)
+
+- en: |
+    ## 13. What belongs in the gap?
+
+    A GPT learns by guessing the next token. An encoder such as BERT learns by guessing hidden ones, and
+    may read on both sides of the gap. These two sentences differ only in their ends, so a GPT would
+    give both the same word. DistilBERT puts "phone" in the first and "money" in the second.
+  it: |
+    ## 13. Che cosa va nello spazio vuoto?
+
+    Un GPT impara indovinando il token successivo. Un encoder come BERT impara indovinando token
+    nascosti, e può leggere sia prima sia dopo il vuoto. Queste due frasi differiscono solo nel finale,
+    quindi un GPT proporrebbe per entrambe la stessa parola. DistilBERT mette "phone" (il telefono) nella
+    prima e "money" (i soldi) nella seconda.
+  sh: |
+    gpt inspect next -m distilbert/distilbert-base-uncased \
+      "I left my [MASK] at home, so I could not call you."
+    gpt inspect next -m distilbert/distilbert-base-uncased \
+      "I left my [MASK] at home, so I could not pay."
+  py:
+    - |
+      bert = gptcli.load("distilbert/distilbert-base-uncased")
+      gap = "I left my [MASK] at home, so I could not call you."
+      display(*bert.next([gap, "I left my [MASK] at home, so I could not pay."], top=5))
+
+- en: |
+    `lens` and `why` work at the gap too. "phone" comes first only in layer 5, the last. Of all the
+    tokens, the one that does most to put it ahead of "keys" is "call", which stands after the gap.
+  it: |
+    Anche `lens` e `why` lavorano sul vuoto. "phone" passa in testa solo allo strato 5, l'ultimo. Il token
+    che più di tutti lo fa preferire a "keys" (le chiavi) è "call", che viene dopo il vuoto.
+  sh: |
+    gpt inspect lens -m distilbert/distilbert-base-uncased \
+      "I left my [MASK] at home, so I could not call you."
+    gpt inspect why -m distilbert/distilbert-base-uncased \
+      "I left my [MASK] at home, so I could not call you." \
+      --target phone --versus keys
+  py:
+    - bert.lens(gap)
+    - bert.why(gap, "phone", versus="keys")

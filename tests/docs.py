@@ -38,7 +38,9 @@ def help_examples():
 
 
 def needs_download(command):
-    return bool(re.search(r"(-m|--from) (gpt2|distilgpt2|smollm2|minilm|bert-|tuned)", command))
+    return bool(
+        re.search(r"(-m|--from) (gpt2|distilgpt2|smollm2|minilm|bert-|distilbert|tuned)", command)
+    )
 
 
 class Tour:

@@ -48,10 +48,18 @@ def test_minilm_takes_the_peach_for_a_fish(tour):
 
 
 def test_search_needs_no_shared_word(tour):
-    (found,) = tour.section(5).run("--search")
+    (found,) = tour.section(5).run('--search "insurance')
     for match in found["matches"]:
         assert found["query"] not in match["text"]
         assert re.search("assicura|polizza", match["text"])
+
+
+def test_a_folder_is_searched_and_its_vectors_are_kept(tour):
+    pet, pipe = tour.section(5).run("--index")
+    assert pet["matches"][0]["text"].startswith("Cani e gatti")
+    assert "un tubo" in pipe["matches"][0]["text"]
+    assert (pet["files"], pet["embedded"], pipe["embedded"]) == (3, pet["searched"], 0)
+    tour.says(pet["searched"])
 
 
 def test_who_looks_where(tour):
@@ -115,3 +123,12 @@ def test_steering_makes_kind_words_likelier():
 
     gain = chances(gptcli.load("gpt2", steer="Love - Hate")) - chances(gptcli.load("gpt2"))
     assert gain[:4].min() > 0 > gain[4:].max()
+
+
+def test_words_after_the_gap_decide_what_fills_it(tour):
+    tables = tour.section(13).run("inspect next")
+    assert [table["candidates"][0]["token"] for table in tables] == ["phone", "money"]
+    (lens,), (why,) = tour.run("inspect lens"), tour.run("inspect why")
+    assert (lens["target"], lens["settled"]) == ("phone", len(lens["layers"]) - 1)
+    tour.says(lens["settled"])
+    assert max(why["tokens"], key=lambda token: token["attribution"] or 0)["token"] == "call"
