@@ -98,7 +98,7 @@ def test_matches_have_their_file_line_and_cosine(gpt, model, notes):
 
 def test_files_are_read_as_people_save_them_or_are_named(gpt, notes):
     text = Path("notes/a.txt").read_text()
-    Path("notes/windows.txt").write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
+    Path("notes/windows.txt").write_bytes(text.replace("\n", " \r\n").encode("utf-16"))
     Path("notes/packed.txt.gz").write_bytes(gzip.compress(text.encode()))
     bad = {
         "scan.pdf": b"%PDF-1.4",
@@ -112,6 +112,7 @@ def test_files_are_read_as_people_save_them_or_are_named(gpt, notes):
         done = gpt(*SEARCH, "--index", "notes/index", "--json")
         best = [(m["file"], m["line"]) for m in done.json["matches"][:3]]
         assert best == [(f"notes/{name}", 5) for name in ("a.txt", "packed.txt.gz", "windows.txt")]
+        assert sum(match["text"] == QUEEN for match in done.json["matches"]) == 3
         assert {each["file"] for each in done.json["skipped"]} == {f"notes/{name}" for name in bad}
         assert all(name in done.err for name in bad) and "UTF-8 in line 3" in done.err
 
@@ -190,6 +191,7 @@ def test_a_damaged_or_foreign_file_is_left_alone(gpt, model, notes):
     stored[whole.index(b'"]]', whole.index(b"regina")) + 3 + vector.nbytes // 2] ^= 1
     foreign = [b"my thesis", Path("other").read_bytes()]
     damaged = [whole[:50], whole[:-20000], whole.replace(b"regina", b"regino"), stored.tobytes()]
+    damaged.append(whole.replace(b"a.txt", b"c.txt"))
     for is_edited in (False, True):
         (notes / "old/b.md").write_text(POLICY) if is_edited else None
         for data in (*foreign, *damaged):

@@ -15,7 +15,8 @@ class TextReader:
     """Texts as a sentence model was tuned to read them. Any other reads a word as views do."""
 
     def __init__(self, model: Checkpoint, truncate: bool, prompt: str | None = None) -> None:
-        self._model, self._truncate, self._has_noted = model, truncate, False
+        self._model, self._truncate = model, truncate
+        self._has_noted = prompt == "document"  # in a search, no one chose those words
         self._own = read_pooling(model.folder)
         self.pooling = self._own or Pooling()
         self.prompt = self.pooling.prompt_named(prompt)

@@ -66,12 +66,13 @@ def stamped(name: str, path: str, status: os.stat_result, encoding: str | None =
 
 
 def text_of(file: File, encoding: str | None) -> str:
+    """Without spaces at the ends of lines, which no one sees and many tokenizers read."""
     chunks, size = [], 0
     for chunk in read_file(Path(file.name), encoding):
         if (size := size + len(chunk)) > MOST_CHARACTERS:
             raise GptError(f"{file.name} has over {MOST_CHARACTERS:,} characters. Split it.")
         chunks.append(chunk)
-    return "".join(chunks)
+    return "\n".join(map(str.rstrip, "".join(chunks).split("\n")))
 
 
 def digest_of(text: str) -> str:

@@ -22,8 +22,8 @@ _APPLICATION, _FORMAT = b"gptx", 1  # in the database's header
 _PATIENCE = 120  # seconds, for another run's transaction
 _TABLES = (
     # A setup is a model with the options that change its vectors.
-    "setups (setup TEXT PRIMARY KEY, place BLOB, description TEXT)",
-    "files (setup TEXT, path BLOB, stamp TEXT, digest TEXT, passages INTEGER,"
+    "setups (setup TEXT PRIMARY KEY, place BLOB, description TEXT, checksum INTEGER)",
+    "files (setup TEXT, path BLOB, stamp TEXT, digest TEXT, passages INTEGER, checksum INTEGER,"
     " PRIMARY KEY (setup, path)) WITHOUT ROWID",
     # Passages belong to a text's digest and not to a path, so a file that moves keeps them.
     "parts (setup TEXT, digest TEXT, first INTEGER, count INTEGER, checksum INTEGER,"
@@ -90,7 +90,12 @@ class SearchIndex:
 
     def files(self) -> dict[bytes, Entry]:
         query = "SELECT path, stamp, digest, passages FROM files WHERE setup = ?"
-        return {row[0]: Entry._make(row[1:]) for row in self._database.execute(query, [self.setup])}
+        files = {
+            row[0]: Entry._make(row[1:]) for row in self._database.execute(query, [self.setup])
+        }
+        if any(type(path) is not bytes or b"\0" in path for path in files):
+            raise Damaged
+        return files
 
     def parts(self, digest: str | None = None) -> Iterator[Part]:
         if digest is None:  # the + makes SQLite read in the file's order
@@ -101,7 +106,7 @@ class SearchIndex:
         """It replaces what the model in that place gave before it was trained again."""
         with self._changing() as run:
             run("DELETE FROM setups WHERE place = ? AND description = ?", [place, description])
-            run("REPLACE INTO setups VALUES (?, ?, ?)", [self.setup, place, description])
+            run("REPLACE INTO setups VALUES (?, ?, ?, ?)", _signed(self.setup, place, description))
 
     def add(self, parts: Iterable[Part], files: Iterable[tuple[bytes, Entry]]) -> None:
         """A file is entered only if all its parts are there, whatever other runs have done."""
@@ -112,7 +117,10 @@ class SearchIndex:
             for path, entry in files:
                 query = "SELECT total(count) FROM parts WHERE setup = ? AND digest = ?"
                 if run(query, [self.setup, entry.digest]).fetchone()[0] == entry.passages:
-                    run("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", [self.setup, path, *entry])
+                    run(
+                        "REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)",
+                        _signed(self.setup, path, *entry),
+                    )
 
     def forget(self, paths: Iterable[bytes]) -> None:
         """These files, and every passage that no file has any more."""
@@ -141,12 +149,20 @@ class SearchIndex:
         if not self._is_verified:
             if self._database.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
                 raise Damaged
-            for _ in self._parts("TRUE"):
+            for table in ("setups", "files"):
+                rows = self._database.execute(f"SELECT * FROM {table}")
+                if any(row != _signed(*row[:-1]) for row in rows):
+                    raise Damaged
+            for _ in self._parts("TRUE"):  # each is checked as it is read
                 pass
             self._is_verified = True
         with self._database:
             self._database.execute("BEGIN IMMEDIATE")
             yield self._database.execute
+
+
+def _signed(*row: object) -> tuple[object, ...]:
+    return *row, zlib.crc32(ascii(row).encode())
 
 
 @contextmanager
@@ -161,7 +177,7 @@ def open_index(path: Path | None) -> Iterator[SearchIndex]:
             with closing(sqlite3.connect(place, _PATIENCE, isolation_level=None)) as database:
                 _prepare(database, name)
                 yield SearchIndex(database)
-        except (Damaged, sqlite3.DatabaseError) as error:
+        except (Damaged, sqlite3.DatabaseError, UnicodeDecodeError) as error:
             code = getattr(error, "sqlite_errorname", "")
             if code.startswith("SQLITE_BUSY"):
                 raise GptError(f"Another program keeps {name} locked. Try again later.") from None
@@ -190,9 +206,9 @@ def _prepare(database: sqlite3.Connection, name: object) -> None:
     def asked(pragma: str) -> Any:
         return database.execute(f"PRAGMA {pragma}").fetchone()[0]
 
+    database.execute("PRAGMA secure_delete = ON")  # a deleted file's text leaves the index too
     if not asked("page_count"):
         database.execute("PRAGMA page_size = 16384")  # fewer reads for a long run of vectors
-        database.execute("PRAGMA auto_vacuum = FULL")
         with database:
             database.execute("BEGIN IMMEDIATE")
             database.execute(f"PRAGMA application_id = {int.from_bytes(_APPLICATION)}")

@@ -15,6 +15,7 @@ from gptcli.cli.source import Source
 from gptcli.errors import UsageError
 
 if TYPE_CHECKING:
+    from gptcli import GPT
     from gptcli.views.view import View
 
 Axes = Annotated[
@@ -96,7 +97,6 @@ def embed_command(
     from gptcli.text.lines import blocks
     from gptcli.text.reading import read_argument, read_file
     from gptcli.views import embedding as views
-    from gptcli.views.search import view_of_search
     from gptcli.views.word_map import WordMapView
 
     given = [read_argument(text) for text in texts or []]
@@ -123,20 +123,6 @@ def embed_command(
 
     options: dict[str, Any] = {"layer": layer, "truncate": truncate}
 
-    def search_files(query: str, paths: list[Path]) -> "View":
-        with _share_done() as progress:
-            found = model.search(
-                query,
-                paths,
-                top=top,
-                index=index,
-                passages=False if source.lines else passages or None,
-                encoding=source.encoding,
-                progress=progress,
-                **options,
-            )
-        return view_of_search(found)
-
     def results() -> "Iterator[View]":
         if by_table:
             ask, query = (model.analogy, analogy) if near is None else (model.near, near)
@@ -150,14 +136,10 @@ def embed_command(
             if not (running.model or model.is_sentence_model):
                 terminal.say(
                     f"{model.name} is not a sentence model, so its matches will be poor. "
-                    "-m minilm is one, for some 50 languages."
+                    "-m minilm is one, and knows many languages."
                 )
-            query, paths = read_argument(search), source.input or []
-            if index or passages or (any(map(Path.is_dir, paths)) and not given):
-                yield search_files(query, paths)
-            else:
-                lines = chain.from_iterable(_counted(source.line_groups(joined), source))
-                yield view_of_search(model.search(query, lines, top=top, **options))
+            options.update(top=top, index=index, passages=passages or None)
+            yield _search(model, read_argument(search), source, joined, options)
         elif tokens:
             for text in given if len(given) > 1 else source.texts(joined):
                 yield views.TokenVectorsView(model.token_vectors(text))
@@ -172,6 +154,22 @@ def embed_command(
 
     one_result = by_table or as_map or search is not None
     out.show(results(), many=not one_result and (source.lines or (tokens and len(given) > 1)))
+
+
+def _search(
+    model: "GPT", query: str, source: Source, text: str | None, options: dict[str, Any]
+) -> "View":
+    from gptcli.views.search import view_of_search
+
+    paths = source.input or []
+    if text or not (options["index"] or options["passages"] or any(map(Path.is_dir, paths))):
+        lines = chain.from_iterable(_counted(source.line_groups(text), source))
+        return view_of_search(model.search(query, lines, **options))
+    options = (
+        options | {"encoding": source.encoding} | ({"passages": False} if source.lines else {})
+    )
+    with _share_done() as progress:
+        return view_of_search(model.search(query, paths, progress=progress, **options))
 
 
 def _counted(groups: Iterable[list[str]], source: Source) -> Iterator[list[str]]:
