@@ -97,7 +97,7 @@ class Vectors(Loaded):
         from gptcli.analysis.embedding import embed, search
 
         model, (question,) = self._ready(), self._strings([query])
-        if not question.strip():
+        if not question:
             raise UsageError("--search needs a query.")
         if isinstance(lines, Iterator):  # of lines, or of paths as `glob` gives them
             first = list(islice(lines, 1))
