@@ -38,7 +38,8 @@ def test_saving_then_loading_changes_nothing(shape, dtype):
     loaded = load_model(str(saved_model("m", SHAPES[shape], dtype)))
     assert loaded.config == SHAPES[shape]
     for name, weight in random_model(SHAPES[shape], dtype).weights.items():
-        assert np.array_equal(loaded.transformer.weights[name], weight), name
+        rounding = 1e-7 if shape == "gemma2" and weight.ndim == 1 else 0  # stored less 1
+        assert np.abs(loaded.transformer.weights[name] - weight).max() <= rounding, name
 
 
 def test_a_model_saved_in_format_1_still_opens_whole(gpt):
@@ -111,7 +112,7 @@ def test_end_tokens_are_the_union_of_three_files():
     ("shape", "change", "word"),
     [
         ("default", {"model_type": "mamba"}, "mamba"),
-        ("default", {"rope_scaling": {"rope_type": "yarn", "factor": 2}}, "yarn"),
+        ("pythia", {"rope_scaling": {"rope_type": "yarn", "factor": 2}}, "partial_rotary_factor"),
         ("default", {"rope_parameters": {"rope_type": "longrope", "factor": 2}}, "longrope"),
         ("default", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("default", {"hidden_act": "mish"}, "mish"),
@@ -121,11 +122,14 @@ def test_end_tokens_are_the_union_of_three_files():
         ("default", {"num_hidden_layers": 1}, "layers.1"),
         ("default", {"intermediate_size": 10**9}, "gate_proj"),
         ("default", {"gptcli_format": 2}, "Upgrade"),
-        (
-            "qwen2",
-            {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1},
-            "sliding_window",
-        ),
+        ("default", {"sliding_window": 8}, "sliding_window"),
+        ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma2", {"layer_types": ["chunked_attention"] * 2}, "layer_types"),
+        ("gemma2", {"layer_types": ["sliding_attention"]}, "fewer than 2"),
+        ("gemma2", {"sliding_window": -1}, "window"),
+        ("gemma2", {"num_hidden_layers": 10**12}, "number of layers"),
+        ("gemma2", {"model_type": "gemma3_text"}, "attn_logit_softcapping"),
+        ("mpnet", {"relative_attention_num_buckets": 64}, "relative_attention_num_buckets"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
         ("bert", {"position_embedding_type": "relative_key"}, "relative_key"),
     ],

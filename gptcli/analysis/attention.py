@@ -6,10 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from gptcli.analysis.explanation import keys_seen
 from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.loading import Checkpoint, as_batch
 from gptcli.errors import GptError, UsageError, check_index
 from gptcli.limits import require_memory
+from gptcli.model.config import Config
 from gptcli.model.taps import Look
 from gptcli.model.transformer import forward
 from gptcli.result import Result
@@ -30,6 +32,7 @@ class Attention(Result):
     first: str  # the first token, which `tokens` lacks if the sink was left out
     sink_share: float  # of the later tokens' attention that goes to it
     sink_removed: bool
+    first_keys: Ids  # [layer, query]: where its sliding window starts, as an index into `tokens`
 
 
 def attention(
@@ -96,7 +99,15 @@ def attention(
         labels[0],
         sink_share,
         no_sink,
+        _first_keys(config, layers, starts if words else np.arange(len(tokens)), skipped),
     )
+
+
+def _first_keys(config: Config, layers: Sequence[int], starts: Ids, skipped: int) -> Ids:
+    """`starts` has each word's first token. A word sees another if any of their tokens do."""
+    tokens = [[keys_seen(config, n, at, 0).start for at in starts.tolist()] for n in layers]
+    first: Ids = np.searchsorted(starts, tokens, "right")[:, skipped:] - 1
+    return np.maximum(first - skipped, 0)
 
 
 def merged(pattern: Array, starts: Ids) -> Array:

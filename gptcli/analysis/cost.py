@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from gptcli.checkpoint.families import GPT2
 from gptcli.errors import UsageError
 from gptcli.model.cache import cache_bytes
-from gptcli.model.config import Config, head_width
+from gptcli.model.config import Config, head_width, layers_with
 from gptcli.model.parameters import count_parameters, flops_a_token, part_of, weight_shapes
 from gptcli.result import Result
 
@@ -31,7 +31,7 @@ class ContextCost:
     attention_flops: int  # q·k and pattern·v: grows with its square
     flops: int
     attention_share: float
-    kv_cache_bytes: int  # at 16 bits a number
+    kv_cache_bytes: int  # at 16 bits a number, and only its window for a layer that has one
 
 
 @dataclass(frozen=True)
@@ -85,15 +85,19 @@ def cost(name: str, config: Config, context: int | Sequence[int] = ()) -> Cost:
     if len(contexts) == 1:
         config = replace(config, context=contexts.pop())
     usual = [max(int(config.context * 2.0**power), 1) for power in range(-2, 7)]
-    rows = []
+    rows, sliding = [], layers_with(config.window_layers, config.layers) if config.window else 0
     for length in sorted(set(contexts or usual)):
         linear, a_pair = flops_a_token(config)
-        pairs = length * (length + 1) // 2 if config.causal else length**2
-        total = linear * length + a_pair * pairs
-        cache = cache_bytes(config, length) // 2 if config.causal else 0
+        attention = cache = 0
+        for layers, seen in (
+            (config.layers - sliding, length),
+            (sliding, min(config.window, length)),
+        ):
+            pairs = seen * length - seen * (seen - 1) // 2 if config.causal else length**2
+            attention += a_pair * pairs * layers // config.layers
+            cache += cache_bytes(config, seen) * layers // config.layers // 2 * config.causal
+        total = linear * length + attention
         rows.append(
-            ContextCost(
-                length, linear * length, a_pair * pairs, total, a_pair * pairs / total, cache
-            )
+            ContextCost(length, linear * length, attention, total, attention / total, cache)
         )
     return Cost(name, config, count_parameters(config), parameters_by_part(config), rows)

@@ -74,9 +74,11 @@ def learn(model: Checkpoint, text: str, lr: float | None = None) -> LearningStep
 
     # A small step lowers the loss by rate · |gradient|². If it overshoots, the default is halved.
     rate = 2 * (lr or 0.2 * loss / max(sum(squares.values()), 1e-30))
+    stepped = dict(student.weights)
     for _ in range(1 if lr else 8):
         rate /= 2
-        stepped = {name: w - rate * on_device[name] for name, w in student.weights.items()}
+        for name, weight in student.weights.items():  # each takes the place of the last try's
+            stepped[name] = weight - rate * on_device[name]
         (after,) = losses(replace(student, weights=stepped), rows, alone)
         if after.mean() < loss:
             break

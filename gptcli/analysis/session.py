@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from gptcli.analysis.edits import Head, ablated
-from gptcli.analysis.explanation import head_activations, of_head, pattern_rows
+from gptcli.analysis.explanation import (
+    distance_table,
+    head_activations,
+    head_bias,
+    keys_seen,
+    of_head,
+    pattern_rows,
+)
 from gptcli.analysis.lens import Lens, read_streams, stream_names
 from gptcli.analysis.prediction import NextTokens, next_tokens
 from gptcli.arrays import Array
@@ -31,13 +38,21 @@ class Snapshot:
     qkv: dict[str, Array]  # every layer's, each [token, heads, head_width]
     logits: Array | None  # for the next token; None for an encoder
     lens: Lens | None
+    distance_table: Array | None = None
 
     def head(self, layer: int, head: int) -> tuple[Array, Array, Array]:
         return of_head([self.qkv[name] for name in head_activations(self.config, layer)], head)
 
     def pattern(self, layer: int, head: int, rows: range) -> Array:
         """[rows, keys]. Keeping q and k takes far less memory than keeping every head's matrix."""
-        return pattern_rows(self.config, layer, self.head(layer, head), rows)
+        qkv = self.head(layer, head)
+        return pattern_rows(self.config, layer, qkv, rows, self.bias(head, rows))
+
+    def bias(self, head: int, rows: range) -> Array | None:
+        return head_bias(self.distance_table, head, rows, len(self.ids))
+
+    def sees(self, layer: int, query: int, key: int) -> bool:
+        return key in keys_seen(self.config, layer, query, len(self.ids))
 
 
 class Session:
@@ -107,5 +122,7 @@ class _Reader:
                 by_layer[-1],
                 read_streams(model, labels, len(ids) - 1, by_layer, None, 3),
             )
-        self._last = Snapshot(config, list(ids), labels, self.off, qkv, logits, lens)
+        self._last = Snapshot(
+            config, list(ids), labels, self.off, qkv, logits, lens, distance_table(model)
+        )
         return self._last

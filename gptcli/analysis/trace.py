@@ -5,7 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from gptcli.analysis.explanation import head_activations, of_head, pattern_rows
+from gptcli.analysis.explanation import (
+    distance_table,
+    head_activations,
+    head_bias,
+    keys_seen,
+    of_head,
+    pattern_rows,
+)
 from gptcli.analysis.whole_pass import MOST_VALUES, WholePass, too_large, values_in, whole_pass
 from gptcli.arrays import Array, largest
 from gptcli.checkpoint.loading import Checkpoint, as_batch
@@ -23,7 +30,9 @@ _SAMPLE = 8
 class Stage:
     name: str
     shape: list[int]
-    values: list[float]  # the first few, at the position followed (and in head 0)
+    values: list[
+        float
+    ]  # the first few, at the position followed (in head 0, from its window's start)
 
 
 @dataclass(frozen=True)
@@ -67,16 +76,18 @@ def trace(
 
     def record_row(name: str, one_row: Array) -> Array:
         row = np.pad(one_row[0], (0, count - one_row.shape[1])) if "pattern" in name else one_row[0]
-        rows[f"blocks.{layer}.{name}"] = row[:_SAMPLE]
+        rows[f"blocks.{layer}.{name}"] = row[keys_seen(config, layer, position, count).start :][
+            :_SAMPLE
+        ]
         return one_row
 
     # One row of attention is worked out apart, so that no whole pattern is ever held.
     taps = {n: Look(partial(record, n)) for n in names if not n.endswith(("pattern", "scores"))}
     stream = forward(model.transformer, as_batch(tokens.ids), taps=taps)
     final_norm(model.transformer, stream, taps)
-    pattern_rows(
-        config, layer, of_head([*qkv.values()], 0), range(position, position + 1), record_row
-    )
+    followed = range(position, position + 1)
+    bias = head_bias(distance_table(model), 0, followed, count)
+    pattern_rows(config, layer, of_head([*qkv.values()], 0), followed, bias, record_row)
     for name in names:
         stages.append(Stage(name, shape := shape_of(config, name, count), rows[name].tolist()))
         if name.endswith("attn.z"):

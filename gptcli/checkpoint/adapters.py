@@ -13,7 +13,7 @@ import numpy as np
 
 from gptcli.arrays import Array
 from gptcli.checkpoint.configs import write_config
-from gptcli.checkpoint.families import Family
+from gptcli.checkpoint.family import Family
 from gptcli.checkpoint.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Folder
 from gptcli.checkpoint.tensors import Stored, open_tensors, refuse_pickle, write_tensors
 from gptcli.checkpoint.weights import their_rows, usual_name

@@ -1,51 +1,14 @@
 """Model families as tables, used both to load and to save. A new family is one more entry."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+import math
+from dataclasses import replace
 
+from gptcli.checkpoint.encoders import BERT, CAMEMBERT, DISTILBERT, MPNET, ROBERTA, XLM_ROBERTA
+from gptcli.checkpoint.family import BIASES, Family, Settings, sizes
+from gptcli.checkpoint.layer_patterns import read_pattern, read_window, window_keys
+from gptcli.checkpoint.rope_keys import read_two_ropes, two_ropes_keys
 from gptcli.model.config import Config
 
-Settings = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Family:
-    model_type: str
-    architecture: str
-    # Our config field → (their key, the default in transformers). None: derived from the rest.
-    keys: Mapping[str, tuple[str, Any]]
-    features: Mapping[str, Any]  # our fields that are the same for the whole family
-    # Our weight → theirs. Several of theirs are stacked into one of ours. {} is the layer.
-    tensors: Mapping[str, str | tuple[str, ...]]
-    prefix: str = ""  # before each name but the output head's; a checkpoint may leave it off
-    unused: str = r"rotary_emb\.inv_freq"  # tensors that play no part in what we compute
-    only: Mapping[str, Any] = field(default_factory=dict)  # keys of which we run just one value
-    synonyms: Mapping[str, str] = field(default_factory=dict)  # other spellings of their keys
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # of keys that are not in `keys`
-    rope_keys: tuple[str, str, float] = ("rope_theta", "partial_rotary_factor", 1.0)
-    partial_rope: bool = False
-    # What the keys cannot say one to one: (config.json, our fields so far) → more of our fields.
-    derived: Callable[[Settings, Settings], Settings] = lambda settings, fields: {}
-    written: Callable[[Config], Settings] = lambda config: {}  # the inverse: more of their keys
-    transposed: bool = False  # the blocks' matrices are stored [in, out]
-    qkv_by_head: bool = False  # rows run q, k, v of head 0, then of head 1, ...
-
-
-def _sizes(
-    vocab: int, context: int, layers: int, width: int, heads: int, mlp: int
-) -> dict[str, tuple[str, Any]]:
-    return {
-        "vocab_size": ("vocab_size", vocab),
-        "context": ("max_position_embeddings", context),
-        "layers": ("num_hidden_layers", layers),
-        "width": ("hidden_size", width),
-        "heads": ("num_attention_heads", heads),
-        "mlp_width": ("intermediate_size", mlp),
-    }
-
-
-_BIASES = {"qkv_bias": True, "out_bias": True, "mlp_bias": True}
 _ATTENTION_BIAS = {"qkv_bias": ("attention_bias", False), "out_bias": ("attention_bias", False)}
 _LLAMA_KEYS = {
     "kv_heads": ("num_key_value_heads", None),
@@ -58,7 +21,7 @@ _LLAMA_KEYS = {
 LLAMA = Family(
     "llama",
     "LlamaForCausalLM",
-    keys=_sizes(32000, 2048, 32, 4096, 32, 11008)
+    keys=sizes(32000, 2048, 32, 4096, 32, 11008)
     | _LLAMA_KEYS
     | _ATTENTION_BIAS
     | {"mlp_bias": ("mlp_bias", False)},
@@ -87,7 +50,7 @@ ARCEE = replace(
     architecture="ArceeForCausalLM",
     keys={
         **LLAMA.keys,
-        **_sizes(32000, 4096, 32, 2560, 32, 18432),
+        **sizes(32000, 4096, 32, 2560, 32, 18432),
         "activation": ("hidden_act", "relu2"),
         "norm_eps": ("rms_norm_eps", 1e-5),
     },
@@ -95,15 +58,26 @@ ARCEE = replace(
     tensors={**LLAMA.tensors, "blocks.{}.mlp.up": "layers.{}.mlp.up_proj"},
 )
 
+
+def _qwen_window(settings: Settings, fields: Settings) -> Settings:
+    if not settings["use_sliding_window"]:
+        return {"window": 0}
+    return read_window(settings, fields, lambda layer: layer >= settings["max_window_layers"])
+
+
 QWEN2 = replace(
     LLAMA,
     model_type="qwen2",
     architecture="Qwen2ForCausalLM",
-    keys=_sizes(151936, 32768, 32, 4096, 32, 22016)
+    keys=sizes(151936, 32768, 32, 4096, 32, 22016)
     | _LLAMA_KEYS
     | {"kv_heads": ("num_key_value_heads", 32)},
     features={"gated": True, "qkv_bias": True},
     defaults={"use_sliding_window": False, "sliding_window": 4096, "max_window_layers": 28},
+    derived=_qwen_window,
+    written=lambda config: (
+        {**window_keys(config), "use_sliding_window": True} if config.window else {}
+    ),
 )
 
 QWEN3 = replace(
@@ -112,6 +86,174 @@ QWEN3 = replace(
     architecture="Qwen3ForCausalLM",
     keys={**QWEN2.keys, **_ATTENTION_BIAS, "head_width": ("head_dim", 128)},
     features={"gated": True, "qk_norm": True},
+)
+
+
+def _mistral_keys(config: Config) -> Settings:
+    """With `layer_types`, transformers would open it as another class."""
+    keys = window_keys(config)
+    return {"sliding_window": keys["sliding_window"]} if all(config.window_layers) else keys
+
+
+# Llama with no biases, and a sliding window in every layer.
+MISTRAL = replace(
+    LLAMA,
+    model_type="mistral",
+    architecture="MistralForCausalLM",
+    keys=sizes(32000, 131072, 32, 4096, 32, 14336)
+    | _LLAMA_KEYS
+    | {"kv_heads": ("num_key_value_heads", 8)},
+    defaults={"sliding_window": 4096},
+    derived=lambda settings, fields: read_window(settings, fields, lambda layer: True),
+    written=_mistral_keys,
+)
+
+
+def _smollm3_fields(settings: Settings, fields: Settings) -> Settings:
+    def has_rope(layer: int) -> bool:
+        if (listed := settings.get("no_rope_layers")) is not None:  # despite its name, 1 is RoPE
+            return bool(listed[layer])
+        return bool((layer + 1) % settings["no_rope_layer_interval"])
+
+    def slides(layer: int) -> bool:
+        return bool(settings.get("use_sliding_window")) and not has_rope(layer)
+
+    rope_layers = read_pattern(fields["layers"], has_rope)
+    return {"rope_layers": rope_layers, **read_window(settings, fields, slides)}
+
+
+# Llama with no positions in every fourth layer.
+SMOLLM3 = replace(
+    LLAMA,
+    model_type="smollm3",
+    architecture="SmolLM3ForCausalLM",
+    keys={
+        **LLAMA.keys,
+        **sizes(128256, 32768, 36, 2048, 16, 11008),
+        "kv_heads": ("num_key_value_heads", 4),
+        "tied": ("tie_word_embeddings", True),
+    },
+    defaults={"rope_theta": 2e6, "no_rope_layer_interval": 4},
+    derived=_smollm3_fields,
+    written=lambda config: {
+        **window_keys(config),
+        "use_sliding_window": bool(config.window),
+        "no_rope_layers": [int(bool(config.rope_of(layer))) for layer in range(config.layers)],
+        "pad_token_id": None,  # the default may be past the end of the vocabulary
+    },
+)
+
+# Here post_attention_layernorm is what it says. Llama's is the norm before the MLP.
+_OUTPUT_NORMS = {
+    "blocks.{}.ln1_post": "layers.{}.post_attention_layernorm",
+    "blocks.{}.ln2": "layers.{}.pre_feedforward_layernorm",
+    "blocks.{}.ln2_post": "layers.{}.post_feedforward_layernorm",
+}
+
+OLMO2 = replace(
+    LLAMA,
+    model_type="olmo2",
+    architecture="Olmo2ForCausalLM",
+    keys=sizes(50304, 2048, 32, 4096, 32, 11008)
+    | _LLAMA_KEYS
+    | _ATTENTION_BIAS
+    | {"norm_eps": ("rms_norm_eps", 1e-5)},
+    features={
+        "gated": True,
+        "output_norm": True,
+        "input_norm": False,
+        "qk_norm": True,
+        "qk_norm_across_heads": True,
+    },
+    tensors={**LLAMA.tensors, **_OUTPUT_NORMS},
+    written=lambda config: {"pad_token_id": None},
+)
+
+
+def _gemma_fields(settings: Settings, fields: Settings, period: int) -> Settings:
+    """Of each `period` layers, only the last sees the whole text."""
+    if not (score_width := settings["query_pre_attn_scalar"]):
+        raise ValueError("query_pre_attn_scalar must be above 0.")
+    return {
+        "embed_scale": math.sqrt(fields["width"]),
+        "score_width": 0.0 if score_width == fields["head_width"] else score_width,
+        "score_cap": settings.get("attn_logit_softcapping") or 0.0,
+        "logit_cap": settings.get("final_logit_softcapping") or 0.0,
+        **read_window(settings, fields, lambda layer: bool((layer + 1) % period)),
+    }
+
+
+def _gemma_keys(config: Config) -> Settings:
+    return {
+        "query_pre_attn_scalar": config.score_width or config.head_width,
+        "attn_logit_softcapping": float(config.score_cap) or None,
+        "final_logit_softcapping": float(config.logit_cap) or None,
+        **window_keys(config),
+        "sliding_window": config.window or config.context,  # transformers wants one, used or not
+    }
+
+
+GEMMA2 = replace(
+    LLAMA,
+    model_type="gemma2",
+    architecture="Gemma2ForCausalLM",
+    keys={
+        **sizes(256000, 8192, 26, 2304, 8, 9216),
+        **_LLAMA_KEYS,
+        **_ATTENTION_BIAS,
+        "kv_heads": ("num_key_value_heads", 4),
+        "head_width": ("head_dim", 256),
+        "activation": ("hidden_activation", "gelu_pytorch_tanh"),
+        "tied": ("tie_word_embeddings", True),
+    },
+    features={"gated": True, "output_norm": True},
+    tensors={**LLAMA.tensors, **_OUTPUT_NORMS},
+    gain_offset=1.0,
+    only={"use_bidirectional_attention": False},
+    defaults={
+        "sliding_window": 4096,
+        "query_pre_attn_scalar": 256,
+        "attn_logit_softcapping": 50.0,
+        "final_logit_softcapping": 30.0,
+    },
+    derived=lambda settings, fields: _gemma_fields(settings, fields, 2),
+    written=_gemma_keys,
+)
+
+
+def _gemma3_fields(settings: Settings, fields: Settings) -> Settings:
+    found = _gemma_fields(settings, fields, settings["sliding_window_pattern"])
+    rope, local_rope = read_two_ropes(settings, fields["context"])
+    return {**found, "rope": rope, "local_rope": local_rope if found["window"] else None}
+
+
+GEMMA3_TEXT = replace(
+    GEMMA2,
+    model_type="gemma3_text",
+    architecture="Gemma3ForCausalLM",
+    keys={**GEMMA2.keys, **sizes(262208, 131072, 26, 2304, 8, 9216)},
+    features={**GEMMA2.features, "qk_norm": True},
+    only={**GEMMA2.only, "attn_logit_softcapping": None},  # transformers reads it, but never caps
+    defaults={
+        "sliding_window": 4096,
+        "sliding_window_pattern": 6,
+        "query_pre_attn_scalar": 256,
+        "rope_theta": 1e6,
+        "rope_local_base_freq": 1e4,
+    },
+    derived=_gemma3_fields,
+    written=lambda config: {**_gemma_keys(config), **two_ropes_keys(config)},
+)
+
+# The sizes from 4B up, of which only the text model is read.
+GEMMA3 = replace(
+    GEMMA3_TEXT,
+    model_type="gemma3",
+    architecture="Gemma3ForConditionalGeneration",
+    section="text_config",
+    prefix="model.language_model.",
+    other_prefixes=("language_model.model.", "language_model.", "model."),
+    unused=rf"^(vision_tower|multi_modal_projector)\.|{LLAMA.unused}",
 )
 
 GPT2 = Family(
@@ -136,7 +278,7 @@ GPT2 = Family(
         "hidden_size": "n_embd",
         "num_attention_heads": "n_head",
     },
-    features={"positions": "learned", "norm": "layer", **_BIASES},
+    features={"positions": "learned", "norm": "layer", **BIASES},
     prefix="transformer.",
     tensors={
         "embed": "wte",
@@ -158,7 +300,7 @@ GPT_NEOX = Family(
     "gpt_neox",
     "GPTNeoXForCausalLM",
     keys={
-        **_sizes(50432, 2048, 44, 6144, 64, 24576),
+        **sizes(50432, 2048, 44, 6144, 64, 24576),
         "activation": ("hidden_act", "gelu"),
         "norm_eps": ("layer_norm_eps", 1e-5),
         "tied": ("tie_word_embeddings", False),
@@ -185,145 +327,23 @@ GPT_NEOX = Family(
     qkv_by_head=True,
 )
 
-BERT = Family(
-    "bert",
-    "BertModel",
-    keys={
-        **_sizes(30522, 512, 12, 768, 12, 3072),
-        "activation": ("hidden_act", "gelu"),
-        "mlm_activation": ("hidden_act", "gelu"),
-        "norm_eps": ("layer_norm_eps", 1e-12),
-        "tied": ("tie_word_embeddings", True),
-        "token_types": ("type_vocab_size", 2),
-    },
-    features={
-        "causal": False,
-        "positions": "learned",
-        "norm": "layer",
-        "post_norm": True,
-        "embed_norm": True,
-        "final_norm": False,
-        **_BIASES,
-    },
-    prefix="bert.",
-    tensors={
-        "embed": "embeddings.word_embeddings",
-        "pos_embed": "embeddings.position_embeddings",
-        "type_embed": "embeddings.token_type_embeddings",
-        "ln_embed": "embeddings.LayerNorm",
-        "blocks.{}.attn.qkv": tuple(
-            f"encoder.layer.{{}}.attention.self.{part}" for part in ("query", "key", "value")
-        ),
-        "blocks.{}.attn.out": "encoder.layer.{}.attention.output.dense",
-        "blocks.{}.ln1": "encoder.layer.{}.attention.output.LayerNorm",
-        "blocks.{}.mlp.up": "encoder.layer.{}.intermediate.dense",
-        "blocks.{}.mlp.down": "encoder.layer.{}.output.dense",
-        "blocks.{}.ln2": "encoder.layer.{}.output.LayerNorm",
-        "mlm.dense": "cls.predictions.transform.dense",
-        "mlm.ln": "cls.predictions.transform.LayerNorm",
-        "unembed": "cls.predictions.decoder",
-    },
-    # Other tasks' heads, and stored ranges of numbers.
-    unused=r"^(pooler|cls|lm_head|(pre_)?classifier|qa_outputs)\.|(position|token_type)_ids$",
-    only={"position_embedding_type": "absolute", "is_decoder": False},
-)
-
-
-def _after_padding(padding_id: int, fields: Settings) -> Settings:
-    """Positions count from after the padding token's id, so the table's first rows are spare."""
-    return {"first_position": padding_id + 1, "context": fields["context"] - padding_id - 1}
-
-
-ROBERTA = replace(
-    BERT,
-    model_type="roberta",
-    architecture="RobertaModel",
-    keys={name: key for name, key in BERT.keys.items() if name != "mlm_activation"}
-    | {"vocab_size": ("vocab_size", 50265)},
-    prefix="roberta.",
-    tensors={
-        **BERT.tensors,
-        "mlm.dense": "lm_head.dense",
-        "mlm.ln": "lm_head.layer_norm",
-        "unembed": "lm_head.decoder",
-    },
-    derived=lambda settings, fields: _after_padding(settings.get("pad_token_id", 1), fields),
-    written=lambda config: {
-        "pad_token_id": config.first_position - 1,
-        "max_position_embeddings": config.first_position + config.context,
-    },
-)
-
-XLM_ROBERTA = replace(
-    ROBERTA,
-    model_type="xlm-roberta",
-    architecture="XLMRobertaModel",
-    keys={**ROBERTA.keys, "vocab_size": ("vocab_size", 30522)},
-)
-
-CAMEMBERT = replace(XLM_ROBERTA, model_type="camembert", architecture="CamembertModel")
-
-MPNET = replace(
-    ROBERTA,
-    model_type="mpnet",
-    architecture="MPNetModel",
-    keys={name: key for name, key in ROBERTA.keys.items() if name != "token_types"}
-    | {"vocab_size": ("vocab_size", 30527)},
-    features={**BERT.features, "distance_buckets": 32},
-    prefix="mpnet.",
-    tensors={
-        **ROBERTA.tensors,
-        "distance_bias": "encoder.relative_attention_bias",
-        "blocks.{}.attn.qkv": tuple(f"encoder.layer.{{}}.attention.attn.{part}" for part in "qkv"),
-        "blocks.{}.attn.out": "encoder.layer.{}.attention.attn.o",
-        "blocks.{}.ln1": "encoder.layer.{}.attention.LayerNorm",
-    },
-    only={"relative_attention_num_buckets": 32},
-    derived=lambda settings, fields: _after_padding(1, fields),  # whatever pad_token_id says
-)
-
-DISTILBERT = Family(
-    "distilbert",
-    "DistilBertModel",
-    keys={
-        "vocab_size": ("vocab_size", 30522),
-        "context": ("max_position_embeddings", 512),
-        "layers": ("n_layers", 6),
-        "width": ("dim", 768),
-        "heads": ("n_heads", 12),
-        "mlp_width": ("hidden_dim", 3072),
-        "activation": ("activation", "gelu"),
-        "mlm_activation": ("activation", "gelu"),
-        "tied": ("tie_word_embeddings", True),
-    },
-    synonyms={
-        "num_hidden_layers": "n_layers",
-        "hidden_size": "dim",
-        "num_attention_heads": "n_heads",
-    },
-    features={**BERT.features, "norm_eps": 1e-12},
-    prefix="distilbert.",
-    tensors={
-        "embed": "embeddings.word_embeddings",
-        "pos_embed": "embeddings.position_embeddings",  # sinusoidal ones are stored too
-        "ln_embed": "embeddings.LayerNorm",
-        "blocks.{}.attn.qkv": tuple(f"transformer.layer.{{}}.attention.{x}_lin" for x in "qkv"),
-        "blocks.{}.attn.out": "transformer.layer.{}.attention.out_lin",
-        "blocks.{}.ln1": "transformer.layer.{}.sa_layer_norm",
-        "blocks.{}.mlp.up": "transformer.layer.{}.ffn.lin1",
-        "blocks.{}.mlp.down": "transformer.layer.{}.ffn.lin2",
-        "blocks.{}.ln2": "transformer.layer.{}.output_layer_norm",
-        "mlm.dense": "vocab_transform",
-        "mlm.ln": "vocab_layer_norm",
-        "unembed": "vocab_projector",
-    },
-    unused=BERT.unused,
-)
-
 # Any shape that no stock class expresses. Its config and its tensors keep our own names.
 OURS = Family("gptcli", "GptcliModel", keys={}, features={}, tensors={})
 
-_DECODERS = GPT2, LLAMA, ARCEE, QWEN2, QWEN3, GPT_NEOX
+_DECODERS = (
+    GPT2,
+    LLAMA,
+    ARCEE,
+    QWEN2,
+    QWEN3,
+    MISTRAL,
+    SMOLLM3,
+    OLMO2,
+    GEMMA2,
+    GEMMA3_TEXT,
+    GEMMA3,
+    GPT_NEOX,
+)
 _ENCODERS = BERT, ROBERTA, XLM_ROBERTA, CAMEMBERT, DISTILBERT, MPNET
 FAMILIES = {family.model_type: family for family in (*_DECODERS, *_ENCODERS, OURS)}
 

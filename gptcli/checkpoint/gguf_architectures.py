@@ -4,7 +4,8 @@ from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any
 
 from gptcli.checkpoint.configs import write_config
-from gptcli.checkpoint.families import GPT2, LLAMA, QWEN2, QWEN3, Family
+from gptcli.checkpoint.families import GPT2, LLAMA, QWEN2, QWEN3
+from gptcli.checkpoint.family import Family
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.errors import GptError
 from gptcli.model.config import Config, Rope
@@ -41,6 +42,8 @@ class Architecture:
         fixed = {**_USUAL, **self.family.features, "activation": self.activation}
         if not self.any_head_width:
             fixed["head_width"] = config.width / config.heads
+        if config.window >= config.context:  # it never hides anything
+            config = replace(config, window=0, window_layers=(True,))
         ours = vars(config) | {f"rope.{name}": x for name, x in vars(config.rope).items()}
         return {name: ours[name] for name, value in fixed.items() if ours[name] != value}
 

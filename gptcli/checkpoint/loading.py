@@ -8,7 +8,7 @@ import numpy as np
 
 from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.configs import read_config
-from gptcli.checkpoint.families import Family
+from gptcli.checkpoint.family import Family
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.locate import locate
 from gptcli.checkpoint.tensors import Stored, open_checkpoint

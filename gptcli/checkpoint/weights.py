@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from gptcli.arrays import Array, Ids
-from gptcli.checkpoint.families import OURS, Family
+from gptcli.checkpoint.families import OURS
+from gptcli.checkpoint.family import Family
 from gptcli.checkpoint.tensors import FLOAT_TYPES, Stored, stacked
 from gptcli.errors import GptError
 from gptcli.model.config import Config
-from gptcli.model.parameters import Shape, iter_weight_shapes, qkv_widths
+from gptcli.model.parameters import Shape, iter_weight_shapes, part_of, qkv_widths
 
 
 class StoredWeights(Mapping[str, Array]):
@@ -42,7 +43,10 @@ class StoredWeights(Mapping[str, Array]):
             return weight.T
         if (order := _row_order(self._family, self.config, name)) is not None:
             weight = weight[order]
-        return weight.astype(np.float32) if weight.ndim == 1 else weight
+        if weight.ndim > 1:
+            return weight
+        offset = _offset(self._family, name)
+        return weight.astype(np.float32) + offset if offset else weight.astype(np.float32)
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self.sources else default
@@ -70,7 +74,8 @@ def their_tensors(
 ) -> Iterator[tuple[str, Array]]:
     """The inverse of loading: our weights under the family's names, in its layout."""
     for name, shape in iter_weight_shapes(config):
-        for theirs, rows in their_rows(family, config, name, weight(name)).items():
+        stored = weight(name) - offset if (offset := _offset(family, name)) else weight(name)
+        for theirs, rows in their_rows(family, config, name, stored).items():
             yield theirs, rows.T if _is_transposed(family, name, shape) else rows
 
 
@@ -83,12 +88,17 @@ def their_rows(family: Family, config: Config, name: str, rows: Array) -> dict[s
     return dict(zip((_prefix(family, name) + p for p in parts), np.split(rows, ends), strict=True))
 
 
+def _offset(family: Family, name: str) -> float:
+    return family.gain_offset if family.gain_offset and part_of(name) == "norms" else 0.0
+
+
 def _prefix(family: Family, name: str) -> str:
     return "" if name.startswith(("unembed.", "mlm.")) else family.prefix
 
 
 def usual_name(family: Family, name: str) -> str:
-    name = name.removeprefix(family.prefix)
+    prefixes = (family.prefix, *family.other_prefixes)
+    name = name.removeprefix(next(filter(name.startswith, prefixes), ""))
     return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
 
@@ -173,7 +183,11 @@ def _row_order(family: Family, config: Config, name: str) -> Ids | None:
         return None
     if ".qkv." in name:
         return _qkv_order(config, family.qkv_by_head)
-    return _pairs_together(config) if ".q_norm." in name or ".k_norm." in name else None
+    if ".q_norm." not in name and ".k_norm." not in name:
+        return None
+    heads = config.heads if ".q_norm." in name else config.kv_heads
+    starts = np.arange(heads if config.qk_norm_across_heads else 1) * config.head_width
+    return np.add.outer(starts, _pairs_together(config)).ravel()
 
 
 def _pairs_together(config: Config) -> Ids:

@@ -103,7 +103,7 @@ def heat_map(snapshot: "Snapshot", controls: Controls, grid: Grid) -> list[Text]
     ]
 
     def drawn(row: int, column: int, weights: Array, has_number: bool) -> Text:
-        masked = snapshot.config.causal and column > row
+        masked = not snapshot.sees(head[0], row, column)
         weight = 0.0 if masked else float(weights[column])
         selected = (row, column) == (query, key)
         number = ("▸" * selected + ("" if masked else f"{100 * weight:.0f}")) * has_number
@@ -159,8 +159,14 @@ def arithmetic(snapshot: "Snapshot", controls: Controls, width: int) -> list[Tex
     (row,) = snapshot.pattern(controls.layer, controls.head, range(query, query + 1))
     if snapshot.config.causal and key > query:
         outcome = "masked, because it comes later → 0%"
+    elif not snapshot.sees(controls.layer, query, key):
+        outcome = "masked, because it is outside the window → 0%"
     else:
         outcome = f"softmax over the row → {percent(row[key])}"
+        if snapshot.config.score_cap:
+            outcome = f"capped at ±{snapshot.config.score_cap:g};  {outcome}"
+        if (bias := snapshot.bias(controls.head, range(query, query + 1))) is not None:
+            outcome = f"{bias[0, key]:+.2f} for the distance;  {outcome}"
     most = (f"{at} {quoted(snapshot.tokens[at])} {row[at]:.0%}" for at in largest(row, 3))
     return [
         line((f"Row {query} looks most at ", GREY), ",  ".join(most)),

@@ -43,3 +43,11 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 def activate(x: Array, value: Array | None, *, function: Callable[[Array], Array]) -> Array:
     """In a gated MLP, the activation decides how much of `value` gets through."""
     return function(x) if value is None else function(x) * value
+
+
+@op
+@fused
+def soft_cap(x: Array, cap: float) -> Array:
+    """Small numbers pass almost unchanged, and none gets beyond ± cap."""
+    capped: Array = cap * np.tanh(x / cap)
+    return capped

@@ -11,7 +11,7 @@ from gptcli.arrays import Array
 from gptcli.engine.cpu.tiles import Observer
 from gptcli.engine.ops import keep_mask, linear
 from gptcli.model.cache import Cache
-from gptcli.model.config import Config
+from gptcli.model.config import Config, Rope
 from gptcli.model.lora import lora_update
 from gptcli.model.norms import layer_norm, rms_norm
 from gptcli.model.taps import Look, NamedTap, Taps, activation_names, matching_names
@@ -28,7 +28,8 @@ class Dropout:
 
 
 class ForwardState:
-    mask: Array
+    masks: dict[int, Array]  # by window; 0 is the whole text
+    rotations: dict[Rope, Array]
 
     def __init__(
         self,
@@ -42,7 +43,6 @@ class ForwardState:
             matching_names(config, map(glob.escape, unknown))  # refuses them, with a hint
         self.config, self.weights, self.cache = config, weights, cache
         self._taps, self._dropout = taps, dropout
-        self.rotations: Array | None = None
         self.layer, self._prefix = 0, ""
 
     def enter(self, layer: int) -> None:

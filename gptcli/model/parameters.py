@@ -39,16 +39,23 @@ def iter_weight_shapes(config: Config) -> Iterator[tuple[str, Shape]]:
         yield from norm("ln_embed")
     for layer in range(config.layers):
         block = f"blocks.{layer}"
-        yield from norm(f"{block}.ln1")
+        if config.input_norm:
+            yield from norm(f"{block}.ln1")
         yield from linear(f"{block}.attn.qkv", sum(qkv_widths(config)), width, config.qkv_bias)
         if config.qk_norm:
-            yield from norm(f"{block}.attn.q_norm", config.head_width)
-            yield from norm(f"{block}.attn.k_norm", config.head_width)
+            sizes = qkv_widths(config) if config.qk_norm_across_heads else [config.head_width] * 2
+            yield from norm(f"{block}.attn.q_norm", sizes[0])
+            yield from norm(f"{block}.attn.k_norm", sizes[1])
         yield from linear(f"{block}.attn.out", width, qkv_widths(config)[0], config.out_bias)
-        yield from norm(f"{block}.ln2")
+        if config.output_norm:
+            yield from norm(f"{block}.ln1_post")
+        if config.input_norm:
+            yield from norm(f"{block}.ln2")
         widened = config.mlp_width * (2 if config.gated else 1)  # gate rows, then value rows
         yield from linear(f"{block}.mlp.up", widened, width, config.mlp_bias)
         yield from linear(f"{block}.mlp.down", width, config.mlp_width, config.mlp_bias)
+        if config.output_norm:
+            yield from norm(f"{block}.ln2_post")
     if config.final_norm:
         yield from norm("ln_final")
     if config.mlm_head:

@@ -1,13 +1,24 @@
 """Telling the model where each token stands. Attention alone cannot see order."""
 
+import math
 from functools import cache
 
 import numpy as np
 
-from gptcli.arrays import Array, Ids
+from gptcli.arrays import Array, Ids, Mask
 from gptcli.engine.derivatives import Rules
 from gptcli.engine.ops import op, with_derivative
 from gptcli.model.config import Rope
+
+
+def token_positions(tokens: int, padding: Mask | None, visible: Mask | None) -> Ids:
+    """Where each token stands in its own text: [batch, tokens], or one row for all."""
+    positions: Ids = np.arange(tokens)[None]
+    if padding is not None:  # it takes up no position
+        positions = np.maximum(positions - padding[:, :tokens].cumsum(axis=1), 0)
+    if visible is not None:  # a token's position is the number of tokens that it sees before it
+        positions = visible.sum(axis=1)[None] - 1
+    return positions
 
 
 def sinusoids(positions: Ids, width: int) -> Array:
@@ -17,12 +28,12 @@ def sinusoids(positions: Ids, width: int) -> Array:
     return np.where(dimension % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
 
 
-def distance_buckets(time: int, buckets: int, farthest: int = 128) -> Ids:
+def distance_buckets(queries: range, keys: int, buckets: int, farthest: int = 128) -> Ids:
     """[query, key]: which learned bias each pair takes. Half of them are for later keys.
 
     Near distances have a bucket each. Farther ones share buckets that widen logarithmically.
     """
-    ahead = np.arange(time) - np.arange(time)[:, None]
+    ahead = np.arange(keys) - np.array(queries)[:, None]
     distance, each_way, exact = np.abs(ahead), buckets // 2, buckets // 4
     share = np.log2(np.maximum(distance, exact) / exact) / np.log2(farthest / exact)
     shared = np.minimum(exact + (share * (each_way - exact)).astype(int), each_way - 1)
@@ -30,9 +41,9 @@ def distance_buckets(time: int, buckets: int, farthest: int = 128) -> Ids:
     return bucket
 
 
-def distance_bias(table: Array, time: int) -> Array:
+def distance_bias(table: Array, queries: range, keys: int) -> Array:
     """[buckets, heads] → [1, heads, query, key], to add to every layer's attention scores."""
-    bias: Array = table.T[None, :, distance_buckets(time, len(table))]
+    bias: Array = table.T[None, :, distance_buckets(queries, keys, len(table))]
     return bias
 
 
@@ -48,10 +59,27 @@ def rope_frequencies(rope: Rope, head_width: int) -> Array:
         low, high, context = rope.llama3
         turns_in_context = frequencies * context / (2 * np.pi)
         unstretched = ((turns_in_context - low) / (high - low)).clip(0, 1)
+    elif rope.yarn:
+        unstretched = _yarn_ramp(rope.theta, turning, *rope.yarn)
     frequencies = (1 - unstretched) * frequencies / rope.stretch + unstretched * frequencies
     return np.pad(
         frequencies, (0, (head_width - turning) // 2)
     )  # the rest of the head stands still
+
+
+def _yarn_ramp(
+    theta: float, width: int, few: float, many: float, context: float, whole_pairs: bool
+) -> Array:
+    """For each pair: 1 if it made `many` turns in the original context, 0 if only `few`."""
+    first, last = (
+        width / 2 * math.log(context / (2 * math.pi * turns), theta) for turns in (many, few)
+    )
+    if whole_pairs:
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, width - 1)
+    pairs = np.arange(width // 2, dtype=np.float32)
+    ramp: Array = 1 - ((pairs - first) / (last - first or 0.001)).clip(0, 1)
+    return ramp
 
 
 def rope_rotations(positions: Ids, frequencies: Array) -> Array:

@@ -45,12 +45,14 @@ SITES = {  # those inside a layer start with blocks.N.
     "attn.pattern": Site(_PAIRS, "softmax: attention weights"),
     "attn.z": Site(_BY_HEAD, "values, mixed by those weights"),
     "attn_out": Site(_STREAM, "projected to the stream's width"),
+    "ln1_post.normalized": Site(_STREAM, "normalised"),
     "resid_mid": Site(_STREAM, "added to the stream"),
     "ln2.normalized": Site(_STREAM, "normalised"),
     "mlp.pre": Site(_HIDDEN, "feed-forward: widen"),
     "mlp.pre_linear": Site(_HIDDEN, "widen again, to be gated"),
     "mlp.post": Site(_HIDDEN, "activate"),
     "mlp_out": Site(_STREAM, "narrow"),
+    "ln2_post.normalized": Site(_STREAM, "normalised"),
     "resid_post": Site(_STREAM, "added to the stream: the layer's output"),
     "ln_final.normalized": Site(_STREAM, "normalised one last time"),
     "logits": Site(("position", "vocab_size"), "a score for each next token"),
@@ -60,15 +62,6 @@ SITES = {  # those inside a layer start with blocks.N.
 @cache
 def activation_names(config: Config) -> dict[str, Site]:
     """Every name that can be tapped in this model, in the order of the forward pass."""
-    rotated = ["attn.rot_q", "attn.rot_k"] if config.positions == "rope" else []
-    attention = ["attn.q", "attn.k", "attn.v", *rotated, "attn.attn_scores", "attn.pattern"]
-    attention += ["attn.z", "attn_out"]
-    mlp = ["mlp.pre", *(["mlp.pre_linear"] if config.gated else []), "mlp.post", "mlp_out"]
-    middle = [] if config.parallel else ["resid_mid"]
-    if config.post_norm:
-        block = [*attention, "ln1.normalized", *middle, *mlp, "ln2.normalized"]
-    else:
-        block = ["ln1.normalized", *attention, *middle, "ln2.normalized", *mlp]
     names = [
         "embed",
         *(["pos_embed"] if config.positions in ("learned", "sinusoidal") else []),
@@ -76,12 +69,30 @@ def activation_names(config: Config) -> dict[str, Site]:
         *(
             f"blocks.{layer}.{name}"
             for layer in range(config.layers)
-            for name in ("resid_pre", *block, "resid_post")
+            for name in _layer_names(config, layer)
         ),
         *(["ln_final.normalized"] if config.final_norm else []),
         *(["logits"] if config.predicts else []),
     ]
     return {name: SITES[inside_layer(name)] for name in names}
+
+
+def _layer_names(config: Config, layer: int) -> list[str]:
+    rotated = ["attn.rot_q", "attn.rot_k"] if config.rope_of(layer) else []
+    attention = ["attn.q", "attn.k", "attn.v", *rotated, "attn.attn_scores", "attn.pattern"]
+    attention += ["attn.z", "attn_out"]
+    mlp = ["mlp.pre", *(["mlp.pre_linear"] if config.gated else []), "mlp.post", "mlp_out"]
+    middle = [] if config.parallel else ["resid_mid"]
+
+    def with_norms(norm: str, branch: list[str]) -> list[str]:
+        if config.post_norm:
+            return [*branch, f"{norm}.normalized"]
+        before = [f"{norm}.normalized"] if config.input_norm else []
+        after = [f"{norm}_post.normalized"] if config.output_norm else []
+        return [*before, *branch, *after]
+
+    first, second = with_norms("ln1", attention), with_norms("ln2", mlp)
+    return ["resid_pre", *first, *middle, *second, "resid_post"]
 
 
 def inside_layer(name: str) -> str:

@@ -6,7 +6,7 @@ Each token has one vector, the residual stream. A block reads it, and adds two t
 what attention gathered from other tokens, and what the MLP makes of this one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from gptcli.engine.devices import CPU, Device
 from gptcli.engine.ops import beside, finite, linear, lookup, split, widened
 from gptcli.engine.policy import Precision, job, rounded_to
 from gptcli.errors import GptError
-from gptcli.model.activations import ACTIVATIONS, activate
+from gptcli.model.activations import ACTIVATIONS, activate, soft_cap
 from gptcli.model.attention import attend, attention_mask
 from gptcli.model.cache import Cache
 from gptcli.model.config import Config
@@ -28,6 +28,7 @@ from gptcli.model.positions import (
     rope_rotations,
     rotate,
     sinusoids,
+    token_positions,
 )
 from gptcli.model.taps import Taps, chain, through_numpy
 
@@ -59,28 +60,31 @@ def forward(
 ) -> Array:
     """Token ids [batch, time] → the residual stream after the last block [batch, time, width].
 
-    cache    holds the tokens before these, and gains these
-    padding  [batch, cached + time]: which tokens only fill a row up, when texts differ in length
-    visible  [time, time]: which tokens each one sees, when several texts share one row
+    cache        holds the tokens before these, and gains these
+    padding      [batch, cached + time]: which tokens only fill a row up, beside longer texts
+    visible      [time, time]: which tokens each one sees, when several texts share one row
     token_types  [batch, time]: for an encoder, 0 in the first sentence of a pair, 1 in the second
-    restart  (layer, the stream entering it): skip the work before that layer
-    depth    stop after this many layers
+    restart      (layer, the stream entering it): skip the work before that layer
+    depth        stop after this many layers
     """
     config, device, (batch, time) = model.config, model.device, ids.shape
     run = ForwardState(config, model.weights, model.all_taps(taps), cache, dropout)
 
     seen = cache.length if cache else 0
-    positions = np.arange(seen, seen + time)[None]
-    if padding is not None:  # it takes up no position
-        positions = np.maximum(positions - padding.cumsum(axis=1)[:, seen : seen + time], 0)
-    if visible is not None:  # a token's position is the number of tokens that it sees before it
-        positions = visible.sum(axis=1)[None] - 1
-    run.mask = attention_mask(time, seen + time, config.causal, padding, visible)
+    positions = token_positions(seen + time, padding, visible)[:, seen:]
+    run.masks = {
+        window: attention_mask(time, seen + time, config.causal, padding, visible, window)
+        for window in {0, config.window}
+    }
     if config.distance_buckets:
-        run.mask = run.mask + distance_bias(widened(model.weights["distance_bias.weight"]), time)
+        table = widened(model.weights["distance_bias.weight"])
+        run.masks[0] = run.masks[0] + distance_bias(table, range(time), time)
     if config.positions == "rope":
-        frequencies = rope_frequencies(config.rope, config.head_width)
-        run.rotations = rope_rotations(positions, frequencies)[:, :, None]  # alike for each head
+        run.rotations = {  # [batch, time, 1, head_width / 2]: alike for each head
+            rope: rope_rotations(positions, rope_frequencies(rope, config.head_width))[:, :, None]
+            for rope in (config.rope, config.local_rope)
+            if rope
+        }
 
     with job(config, batch * time, weights=model.weights), rounded_to(model.precision):
         first = restart[0] if restart else 0
@@ -120,10 +124,21 @@ def block(run: ForwardState, x: Array) -> Array:
         x = run.norm("ln2", x + mlp(run, x))
     elif run.config.parallel:  # Pythia
         x = x + self_attention(run, run.norm("ln1", x)) + mlp(run, run.norm("ln2", x))
+    elif run.config.output_norm:
+        x = run.tap("resid_mid", x + between_norms(run, "ln1", self_attention, x))
+        x = x + between_norms(run, "ln2", mlp, x)
     else:  # GPT-2 and most models since
         x = run.tap("resid_mid", x + self_attention(run, run.norm("ln1", x)))
         x = x + mlp(run, run.norm("ln2", x))
     return run.tap("resid_post", x)
+
+
+def between_norms(
+    run: ForwardState, norm: str, branch: Callable[[ForwardState, Array], Array], x: Array
+) -> Array:
+    """A branch whose output is normalised, so that it cannot swamp the stream."""
+    x = run.norm(norm, x) if run.config.input_norm else x
+    return run.norm(norm + "_post", branch(run, x))
 
 
 def self_attention(run: ForwardState, x: Array) -> Array:
@@ -134,19 +149,27 @@ def self_attention(run: ForwardState, x: Array) -> Array:
     qkv = run.linear("attn.qkv", x).reshape(batch, time, -1, config.head_width)
     q, k, v = split(qkv, [config.heads, config.kv_heads, config.kv_heads], 2)
     if config.qk_norm:
-        q, k = run.norm("attn.q_norm", q), run.norm("attn.k_norm", k)
+        q, k = norm_heads(run, "attn.q_norm", q), norm_heads(run, "attn.k_norm", k)
     q, k, v = run.tap("attn.q", q), run.tap("attn.k", k), run.tap("attn.v", v)
-    if run.rotations is not None:
-        q = run.tap("attn.rot_q", rotate(q, run.rotations))
-        k = run.tap("attn.rot_k", rotate(k, run.rotations))
+    if rope := config.rope_of(run.layer):
+        q = run.tap("attn.rot_q", rotate(q, run.rotations[rope]))
+        k = run.tap("attn.rot_k", rotate(k, run.rotations[rope]))
 
     q, k, v = q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2)  # [batch, heads, time, d]
     if run.cache:
         k, v = run.cache.extend(run.layer, k, v)
-    z = attend(q, k, v, run.mask, config.score_scale(run.layer), run.attention_tap())
+    mask, scale = run.masks[config.window_of(run.layer)], config.score_scale(run.layer)
+    z = attend(q, k, v, mask, scale, run.attention_tap(), cap=config.score_cap)
 
     joined = run.tap("attn.z", z.swapaxes(1, 2)).reshape(batch, time, -1)  # the heads side by side
     return run.dropout(run.tap("attn_out", run.linear("attn.out", joined)))
+
+
+def norm_heads(run: ForwardState, name: str, x: Array) -> Array:
+    """[batch, time, heads, d] in and out: each head by itself, or all of them as one vector."""
+    if run.config.qk_norm_across_heads:
+        return run.norm(name, x.reshape(*x.shape[:2], -1)).reshape(x.shape)
+    return run.norm(name, x)
 
 
 def mlp(run: ForwardState, x: Array) -> Array:
@@ -176,6 +199,8 @@ def unembed(model: Transformer, x: Array, taps: Taps | None = None) -> Array:
     with job(model.config, 0), rounded_to(model.precision):
         x = _mlm_transform(model, _normalised(model, x, taps))
         logits = linear(x, output_table(model), model.weights.get("unembed.bias"))
+        if model.config.logit_cap:
+            logits = soft_cap(logits, model.config.logit_cap)
     run = ForwardState(model.config, model.weights, chain(model.edits, taps or {}))
     return run.tap("logits", finite(model.device.fetch(logits)))
 

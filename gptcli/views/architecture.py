@@ -9,7 +9,7 @@ from rich.table import Table
 from gptcli.analysis.cost import ContextCost, Cost
 from gptcli.analysis.summary import Summary
 from gptcli.limits import format_bytes
-from gptcli.model.config import Config
+from gptcli.model.config import Config, Pattern, layers_with
 from gptcli.views.style import ORANGE, bar, caption, magnitude, percent, table, title
 from gptcli.views.view import Cells, Drawing, Row, View
 
@@ -25,6 +25,11 @@ _ACTIVATIONS = {
     "gelu": "GELU",
     "gelu_tanh": "GELU (tanh)",
 }
+
+
+def which_layers(config: Config, pattern: Pattern) -> str:
+    count = layers_with(pattern, config.layers)
+    return "every layer" if count == config.layers else f"{count} of the {config.layers} layers"
 
 
 def activation_name(config: Config) -> str:
@@ -82,17 +87,24 @@ class SummaryView(View):
         summary, c = self.result, self.result.config
         sharing = f", sharing {c.kv_heads} sets of keys and values" if c.kv_heads < c.heads else ""
         cache = f"; a full KV cache {format_bytes(summary.kv_cache_bytes)}" if c.causal else ""
+        window = f"; a window of {c.window:,} in {which_layers(c, c.window_layers)}" * bool(
+            c.window
+        )
+        rotated = "" if all(c.rope_layers) else f" in {which_layers(c, c.rope_layers)}"
+        rotated += " with YaRN" * bool(c.rope.yarn) + ", and a bias by distance" * bool(
+            c.distance_buckets
+        )
+        normed = "after" if c.post_norm else "before"
+        if c.output_norm:
+            normed = "before and on the output of" if c.input_norm else "on the output of"
         return {
             "layers": f"{c.layers}, each of width {c.width}",
-            "attention": f"{c.heads} heads of {c.head_width}{sharing}",
+            "attention": f"{c.heads} heads of {c.head_width}{sharing}{window}",
             "feed-forward": (
                 f"{c.width} → {c.mlp_width} → {c.width}, {'gated ' * c.gated}{activation_name(c)}"
             ),
-            "norm": (
-                f"{'RMSNorm' if c.norm == 'rms' else 'LayerNorm'}, "
-                f"{'after' if c.post_norm else 'before'} each branch"
-            ),
-            "context": f"{c.context:,} tokens; positions: {c.positions}",
+            "norm": (f"{'RMSNorm' if c.norm == 'rms' else 'LayerNorm'}, {normed} each branch"),
+            "context": f"{c.context:,} tokens; positions: {c.positions}{rotated}",
             "vocabulary": (
                 f"{c.vocab_size:,} tokens{'; the same table reads and writes them' * c.tied}"
             ),

@@ -76,6 +76,8 @@ class AttentionView(View):
             yield from self._numbers(width)
         else:
             yield from self._overview(width)
+        if windows := self.windows():
+            yield from ("", caption(windows))
         if result.sink_removed:
             yield ""
             yield caption(
@@ -102,6 +104,17 @@ class AttentionView(View):
             float(np.mean(1 / np.arange(2, max(count, 2) + 1))) if self.result.causal else 1 / count
         )
 
+    def windows(self) -> str:
+        """Which of these layers lose sight of the text's start, if any do."""
+        result = self.result
+        sliding = [
+            n for n, first in zip(result.layers, result.first_keys, strict=True) if first[-1]
+        ]
+        if not sliding:
+            return ""
+        where = _listed("layer", sliding)
+        return f"A sliding window masks the tokens that are too far back, in {where}."
+
     def scope(self) -> str:
         """The heads that the result holds."""
         layers, heads = self.result.layers, self.result.heads
@@ -120,9 +133,12 @@ class AttentionView(View):
         result, labels = self.result, self._labels
         sign = "%" if grid_fits(labels, len(labels), width, 5) else ""
 
+        first_keys = result.first_keys.min(axis=0)
+
         def cell(row: int, column: int) -> tuple[str, float] | None:
             weight = float(result.mean[row, column])
-            return None if result.causal and column > row else (f"{100 * weight:.0f}{sign}", weight)
+            is_masked = (result.causal and column > row) or column < first_keys[row]
+            return None if is_masked else (f"{100 * weight:.0f}{sign}", weight)
 
         return grid(labels, labels, cell, width, 4 + len(sign), numbered=int(result.sink_removed))
 

@@ -21,7 +21,7 @@ class ExplanationView(View):
     result: Explanation
 
     def data(self) -> Mapping[str, Any]:
-        return fields_of(self.result) | {"scores": self.result.dot_products * self.result.scale}
+        return fields_of(self.result)
 
     def header(self) -> Sequence[str]:
         return "position", "token", "dot_product", "score", "weight"
@@ -29,7 +29,14 @@ class ExplanationView(View):
     def rows(self) -> Iterable[Row]:
         r = self.result
         for i, (token, dot) in enumerate(zip(r.tokens, r.dot_products.tolist(), strict=True)):
-            yield i, Token(token), dot, None if r.masked[i] else dot * r.scale, float(r.weights[i])
+            score = None if r.masked[i] else float(r.scores[i])
+            yield i, Token(token), dot, score, float(r.weights[i])
+
+    def adjustments(self) -> str:
+        """What happens to the scores between scaling and masking."""
+        r = self.result
+        capped = f", squash with {r.cap:g}·tanh(x/{r.cap:g})" if r.cap else ""
+        return capped + ("" if r.bias is None else ", add this head's bias for the distance")
 
     def draw(self, width: int) -> Drawing:
         r = self.result
@@ -62,15 +69,18 @@ class ExplanationView(View):
             if abs(r.scale * size**0.5 - 1) < 1e-6
             else f"Multiply by {r.scale:.3g}"
         )
-        masking = ", hide later tokens" if any(r.masked) else ""
+        masking = ", hide later tokens" if any(r.masked[r.position :]) else ""
+        if r.masked[0]:
+            masking += f", hide those outside the window of {r.window:,}"
+        scaling += self.adjustments()
         yield Text(f"3. {scaling}{masking}, and take the softmax: exp(score - top) / sum.")
-        scores = np.where(r.masked, -np.inf, r.dot_products * r.scale)
+        scores = np.where(r.masked, -np.inf, r.scores)
         exps = np.exp(scores - scores.max())
         rows: list[list[str | Text]] = [
             [
                 str(i),
                 short(r.tokens[i], 12),
-                f"{r.dot_products[i] * r.scale:.2f}",
+                f"{r.scores[i]:.2f}",
                 Text("-∞", GREY) if r.masked[i] else f"{scores[i]:.2f}",
                 f"{exps[i]:.3f}",
                 percent(r.weights[i]),

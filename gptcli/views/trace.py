@@ -108,6 +108,11 @@ class TraceView(View):
                 "Next: "
                 + "  ".join(f"{quoted(t)}\xa0{percent(p)}" for t, p in trace.prediction[:4])
             )
+        if 0 < (window := trace.config.window_of(trace.layer)) <= trace.position:
+            yield caption(
+                f"This layer sees a window of {window:,} tokens, so its scores and weights are "
+                f"shown from position {trace.position + 1 - window:,}."
+            )
         yield caption(
             "Shapes cover the whole text. Values are this token's first, in head 0. A "
             "norm's full name ends in .normalized."

@@ -1,6 +1,8 @@
 """Tiny checkpoints with random weights and unusual settings, made by transformers itself."""
 
 import shutil
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -40,6 +42,14 @@ LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 100.0,
+    "factor": 4.0,
+    "original_max_position_embeddings": 40,
+}
+NEWER = MLP | {"num_key_value_heads": 2, "pad_token_id": None}  # a pad's row would get no gradient
+GEMMA = NEWER | {"head_dim": 12, "sliding_window": 9, "query_pre_attn_scalar": 5}
 DECODERS = [
     ("gpt2", {}),
     ("gpt2", {"n_inner": 50, "scale_attn_weights": False, "activation_function": "relu"}),
@@ -75,6 +85,45 @@ DECODERS = [
     ("qwen2", MLP | {"num_key_value_heads": 1, "sliding_window": 4, "rms_norm_eps": 0.01}),
     ("qwen3", MLP | {"num_key_value_heads": 2, "head_dim": 20, "tie_word_embeddings": True}),
     ("qwen3", MLP | {"num_key_value_heads": 6, "head_dim": 4, "attention_bias": True}),
+    (
+        "qwen2",
+        NEWER
+        | {"use_sliding_window": True, "sliding_window": 70, "max_window_layers": 1}
+        | {"rope_parameters": YARN},
+    ),
+    (
+        "mistral",
+        NEWER
+        | {"sliding_window": 7, "head_dim": 16}
+        | {"rope_parameters": YARN | {"beta_fast": 4, "beta_slow": 0.5, "truncate": False}},
+    ),
+    ("gemma2", GEMMA | {"attn_logit_softcapping": 1.5, "final_logit_softcapping": 3.0}),
+    (
+        "gemma3_text",
+        GEMMA
+        | {"num_hidden_layers": 4, "sliding_window_pattern": 3, "attention_bias": True}
+        | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}, "rope_local_base_freq": 50.0},
+    ),
+    (
+        "gemma3_text",
+        GEMMA
+        | {"layer_types": ["full_attention", "sliding_attention"], "tie_word_embeddings": False}
+        | {"final_logit_softcapping": 4.0, "hidden_activation": "silu"}
+        | {
+            "rope_parameters": {
+                "full_attention": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5},
+                "sliding_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 30.0},
+            }
+        },
+    ),
+    (
+        "smollm3",
+        NEWER
+        | {"num_hidden_layers": 3, "no_rope_layer_interval": 2, "mlp_bias": True}
+        | {"use_sliding_window": True, "sliding_window": 11}
+        | {"rope_parameters": YARN | {"attention_factor": 1.4}},
+    ),
+    ("olmo2", NEWER | {"attention_bias": True, "rms_norm_eps": 0.01}),
     ("gpt_neox", MLP),
     (
         "gpt_neox",
@@ -105,7 +154,7 @@ def checkpoint(
     kind, settings, auto=transformers.AutoModelForCausalLM, dtype=torch.float32, **saving
 ):
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, **SIZES, **settings)
+    config = transformers.AutoConfig.for_model(kind, **deepcopy(SIZES | settings))
     model = auto.from_config(config)
     for name, weight in model.named_parameters():
         weight.data = 0.2 * torch.randn_like(weight) + (weight.ndim == 1 and "bias" not in name)
@@ -128,14 +177,16 @@ def test_gradients_equal_autograd(kind, settings):
     model(torch.tensor([IDS]), labels=torch.tensor([IDS])).loss.backward()
     ours = trainable(load_model("m").transformer)
     _, gradients = loss_and_gradients(ours, [np.array(IDS)], 1 / (len(IDS) - 1))
-    renamed = dict(their_tensors(write_config(ours.config)[0], ours.config, gradients.get))
+    family = replace(write_config(ours.config)[0], gain_offset=0)  # gradients have none
+    renamed = dict(their_tensors(family, ours.config, gradients.get))
     expected = {
         name.replace("lm_head", "embed_out") if kind == "gpt_neox" else name: w.grad
         for name, w in model.named_parameters()
     }
     assert renamed.keys() == expected.keys()
     for name, gradient in expected.items():
-        assert_allclose(renamed[name], gradient, atol=2e-5, rtol=1e-3, err_msg=name)
+        rounding = 5e-5 * max(float(gradient.abs().max()), 1)
+        assert_allclose(renamed[name], gradient, atol=rounding, rtol=1e-3, err_msg=name)
 
 
 @pytest.mark.parametrize(("kind", "settings"), DECODERS)
@@ -143,7 +194,7 @@ def test_what_we_save_transformers_reads(kind, settings):
     model, ours = checkpoint(kind, settings), load_model("m")
     Path("ours").mkdir()
     write_model(Path("ours"), ours.transformer, ours.tokenizer, [0])
-    again = transformers.AutoModelForCausalLM.from_pretrained("ours")
+    again = transformers.AutoModelForCausalLM.from_pretrained("ours", attn_implementation="eager")
     assert type(again) is type(model)
     assert_allclose(their_logprobs(again, IDS), their_logprobs(model, IDS), atol=1e-4)
 

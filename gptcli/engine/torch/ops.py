@@ -72,6 +72,10 @@ def activate(x: Tensor, value: Tensor | None, *, function: Function) -> Tensor:
     return y if value is None else y * value
 
 
+def soft_cap(x: Tensor, cap: float) -> Tensor:
+    return cap * torch.tanh(x.float() / cap)
+
+
 def rotate(x: Tensor, rotations: Array) -> Tensor:
     """(a, b) → (a·cos − b·sin, b·cos + a·sin). bfloat16 has no complex numbers."""
     cos, sin = beside(x, rotations, _cosines_and_sines)
@@ -83,13 +87,17 @@ def _cosines_and_sines(rotations: Array) -> Array:
     return pairs.reshape(*pairs.shape[:-2], -1)
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, mask: Array, scale: float, tap: Any = None) -> Tensor:
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Array, scale: float, tap: Any = None, *, cap: float = 0
+) -> Tensor:
     q, queries, keys = _rounded(q), q.shape[2], k.shape[2]
     k, v = _rounded(k), _rounded(v)
     if (group := q.shape[1] // k.shape[1]) > 1:
         k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
-    if tap:  # the fast routines never hold the scores
-        scores = tap("attn.attn_scores", (q @ k.mT).float() * scale + beside(q, mask))
+    if tap or cap:  # the fast routines never hold the scores
+        tap, scores = tap or (lambda name, x: x), (q @ k.mT).float() * scale
+        scores = soft_cap(scores, cap) if cap else scores
+        scores = tap("attn.attn_scores", scores + beside(q, mask))
         return _rounded(tap("attn.pattern", scores.softmax(-1))) @ v
     is_plain = queries in (1, keys) and mask is upper_triangle(queries, keys, MASKED)
     return functional.scaled_dot_product_attention(
@@ -122,5 +130,5 @@ def widened(x: Tensor) -> Array:
 
 
 _ANSWERS: list[Function] = [beside, lookup, linear, rms_norm, layer_norm, activate, rotate, attend]
-_ANSWERS += [keep_mask, cross_entropy, widened, torch.matmul, torch.split, torch.sqrt]
+_ANSWERS += [soft_cap, keep_mask, cross_entropy, widened, torch.matmul, torch.split, torch.sqrt]
 ENGINES[Tensor] = {function.__name__: function for function in _ANSWERS}

@@ -41,6 +41,7 @@ def attention(view: AttentionView) -> Figure:
         whole_percent,
         square=True,
         causal=result.causal,
+        first_columns=result.first_keys.min(axis=0).tolist(),
     )
     if view.thumbnails and result.attention is not None:
         matrices = [
@@ -59,7 +60,7 @@ def attention(view: AttentionView) -> Figure:
         f"Attention: {view.selection()}",
         result.origin,
         [Section(panel)],
-        "Rows look, columns are looked at, and each row sums to 100%.",
+        f"Rows look, columns are looked at, and each row sums to 100%. {view.windows()}".strip(),
         changes=changes,
         interactive=Interactive("attention", partial(_page_values, view)),
         width=960 if view.thumbnails else 720,
@@ -77,6 +78,7 @@ def _page_values(view: AttentionView) -> dict[str, Any]:
         "layers": result.layers,
         "heads": result.heads,
         "causal": result.causal,
+        "firstKeys": [first.tolist() if first.any() else [] for first in result.first_keys],
         "fullShade": (_SHARE if len(result.tokens) <= _LONG else _THIN_SHARE).high,
         "mean": packed(result.mean, 4),
         "matrices": [packed(matrix, decimals) for matrix in heads],
@@ -104,7 +106,7 @@ def explanation(view: ExplanationView) -> Figure:
     shown = sorted(largest(result.weights, _KEYS).tolist())
     seen = [i for i in shown if not result.masked[i]]
     labels = {i: f"{i} {token_text(result.tokens[i])}" for i in shown}
-    scores = [float(result.dot_products[i]) * result.scale for i in shown]
+    scores = result.scores[shown].tolist()
     weights = ["masked" if result.masked[i] else float(result.weights[i]) for i in shown]
 
     def vectors(names: list[str], rows: list[Array]) -> HeatMap:
@@ -116,7 +118,8 @@ def explanation(view: ExplanationView) -> Figure:
     turned = ", turned by position" if result.rotated else ""
     keys = vectors(["query q", *labels.values()], [result.q, *result.k[shown]])
     mixed = vectors([*(labels[i] for i in seen), "output"], [*result.v[seen], result.output])
-    matches = Bars(list(labels.values()), {"": scores}, f"score: q·k × {result.scale:.3g}")
+    steps = f"q·k × {result.scale:.3g}{view.adjustments()}"
+    matches = Bars(list(labels.values()), {"": scores}, f"score: {steps}")
     shares = Bars(list(labels.values()), {"": weights}, "weight", percent, percent=True)
     return Figure(
         f"How {quoted(result.tokens[result.position])} (position {result.position}) attends in "

@@ -1,7 +1,7 @@
 """What each stage of the forward pass does, in words that fit this model."""
 
 from gptcli.model.config import Config
-from gptcli.views.architecture import activation_name
+from gptcli.views.architecture import activation_name, which_layers
 
 
 def stories(config: Config) -> dict[str, tuple[str, str]]:
@@ -17,9 +17,21 @@ def stories(config: Config) -> dict[str, tuple[str, str]]:
         "Each pair of numbers is turned by an angle that grows with the token's position (RoPE), "
         "so q·k depends on how far apart two tokens are."
     )
-    scaled = f", divided by √{config.head_width}" if config.scale_by_width else ""
+    if not all(config.rope_layers):
+        turned += f" This happens in {which_layers(config, config.rope_layers)}."
+    width = config.score_width or config.head_width
+    scaled = f", divided by √{width:g}" if config.scale_by_width else ""
     scaled += " and by the layer's number from 1" if config.scale_by_depth else ""
+    if any(rope and rope.sharpening != 1 for rope in (config.rope, config.local_rope)):
+        scaled += ", sharpened by YaRN's factor where it applies"
+    scaled += f", then squashed to stay within ±{config.score_cap:g}" if config.score_cap else ""
+    scaled += ", plus the head's bias for their distance" if config.distance_buckets else ""
     masked = " Later tokens are masked." if config.causal else ""
+    if config.window:
+        where = which_layers(config, config.window_layers)
+        masked += f" So are all but the last {config.window:,}, in {where}."
+    enlarged = f" It is then multiplied by {config.embed_scale:.3g}." * (config.embed_scale != 1)
+    capped = f" It is squashed to stay within ±{config.logit_cap:g}." if config.logit_cap else ""
     gated = ", and multiplies the other widened vector by the result" if config.gated else ""
     added = "Attention's output and the MLP's have" if config.parallel else "The MLP's output has"
     return {
@@ -29,7 +41,8 @@ def stories(config: Config) -> dict[str, tuple[str, str]]:
         ),
         "embed": (
             "Token embedding",
-            "The token's id picks a row of the embedding table. It is the same in every sentence.",
+            "The token's id picks a row of the embedding table. It is the same in every sentence."
+            + enlarged,
         ),
         "pos_embed": (
             "Position embedding",
@@ -59,6 +72,7 @@ def stories(config: Config) -> dict[str, tuple[str, str]]:
             "Attention's output",
             f"The mixed values of all {config.heads} heads, side by side, times a learned matrix.",
         ),
+        "ln1_post.normalized": ("Norm of attention's output", norm),
         "resid_mid": ("Residual stream, after attention", "Attention's output has been added."),
         "ln2.normalized": (f"Norm {'after' if config.post_norm else 'before'} the MLP", norm),
         "mlp.pre": (
@@ -72,6 +86,7 @@ def stories(config: Config) -> dict[str, tuple[str, str]]:
             f"The MLP applies {activation_name(config)} to each number{gated}.",
         ),
         "mlp_out": ("MLP: narrow", f"A learned matrix takes it back to {config.width:,} numbers."),
+        "ln2_post.normalized": ("Norm of the MLP's output", norm),
         "resid_post": (
             "Residual stream, leaving the layer",
             f"{added} been added. The next layer starts from this.",
@@ -79,7 +94,8 @@ def stories(config: Config) -> dict[str, tuple[str, str]]:
         "ln_final.normalized": ("Final norm, after the last layer", norm),
         "logits": (
             "Logits",
-            "The dot product of the normalised stream with each token's row of the output table.",
+            "The dot product of the normalised stream with each token's row of the output table."
+            + capped,
         ),
         "probabilities": (
             "Probabilities",

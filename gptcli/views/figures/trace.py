@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from gptcli.analysis.explanation import keys_seen
 from gptcli.analysis.trace import Trace
 from gptcli.analysis.whole_pass import MOST_VALUES, WholePass, too_large, values_in
 from gptcli.arrays import Array
+from gptcli.engine.cpu.tiles import MASKED
 from gptcli.errors import GptError
 from gptcli.model.probabilities import softmax
 from gptcli.model.taps import inside_layer
@@ -48,16 +50,18 @@ def trace(view: TraceView) -> Figure:
     if whole := result.whole:
         heading = f"Layer {result.layer} (of 0 to {result.config.layers - 1}), head 0"
         weights = whole.activations[f"blocks.{result.layer}.attn.pattern"][0, result.position]
-        seen = result.position + 1 if result.config.causal else len(weights)
+        seen = keys_seen(result.config, result.layer, result.position, len(weights))
         chips = Chips(
-            result.tokens[:seen],
-            list(map(whole_percent, weights[:seen].tolist())),
-            weights[:seen].tolist(),
+            [result.tokens[key] for key in seen],
+            list(map(whole_percent, weights[seen].tolist())),
+            weights[seen].tolist(),
             Scale("attention weight", percent=True, root=True),
             size=17,
         )
         sections = [
-            Section(_diagram(result, partial(_picture, result, whole)), heading, _PICTURES),
+            Section(
+                _diagram(result, partial(_picture, result, whole), result.layer), heading, _PICTURES
+            ),
             Section(chips, f"What {token} looks at in that head", half=True),
         ]
     if likeliest := dict(result.prediction[:5]):
@@ -94,8 +98,10 @@ def _stage_table(result: Trace) -> Table:
     return Table(("stage", ">shape", "first values", "meaning"), rows)
 
 
-def _diagram(result: Trace, picture: Callable[[str, float, float], Canvas]) -> Diagram:
-    wiring = Wiring(result.config)
+def _diagram(
+    result: Trace, picture: Callable[[str, float, float], Canvas], layer: int | None = None
+) -> Diagram:
+    wiring = Wiring(result.config, layer)
     shapes = {inside_layer(stage.name): stage.shape for stage in result.stages}
 
     def size(name: str) -> str:
@@ -123,7 +129,7 @@ def _picture(result: Trace, whole: WholePass, name: str, width: float, height: f
             shown = clipped(line, width + 4, 13)
             canvas.text(width / 2, height * (row + 0.5) / 2, shown, size=13, anchor="middle")
         return canvas
-    values = _visible(result, name, kept[name if name in kept else f"blocks.{result.layer}.{name}"])
+    values = _visible(name, kept[name if name in kept else f"blocks.{result.layer}.{name}"])
     if name in ("attn.pattern", "attn.attn_scores"):
         values = values[0]
     else:
@@ -138,9 +144,9 @@ def _picture(result: Trace, whole: WholePass, name: str, width: float, height: f
     return canvas
 
 
-def _visible(result: Trace, name: str, values: Array) -> Array:
+def _visible(name: str, values: Array) -> Array:
     """A masked score is a huge negative number, which would swamp the others."""
-    return np.tril(values) if "attn_scores" in name and result.config.causal else values
+    return np.where(values > MASKED / 2, values, 0) if "attn_scores" in name else values
 
 
 def _page_values(result: Trace) -> dict[str, Any]:
@@ -153,7 +159,7 @@ def _page_values(result: Trace) -> dict[str, Any]:
         name: packed(values, 4 if name.endswith("pattern") else _decimals(values))
         for name, every in whole.activations.items()
         if name != "logits"
-        for values in [_visible(result, name, every)]
+        for values in [_visible(name, every)]
     }
     data = {
         "tokens": list(map(token_text, result.tokens)),
@@ -162,6 +168,7 @@ def _page_values(result: Trace) -> dict[str, Any]:
         "layers": config.layers,
         "heads": config.heads,
         "causal": config.causal,
+        "windows": [config.window_of(layer) for layer in range(config.layers)],
         "columns": _COLUMNS,
         "stories": stories(config),
         "arrays": arrays,

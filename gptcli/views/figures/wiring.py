@@ -3,6 +3,9 @@
 Lane 0 is the residual stream. Attention and the MLP hang from it, in lanes 1 to 3.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from gptcli.model.config import Config
 from gptcli.views.architecture import activation_name
 from gptcli.views.svg.diagram import Node, Region, Wire
@@ -12,7 +15,10 @@ from gptcli.views.svg.theme import TINTS, WASH
 class Wiring:
     """Stages have the names that they have inside a layer."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, layer: int | None = None) -> None:
+        """Of one layer, or with the stages that any layer has."""
+        layers = range(config.layers) if layer is None else [layer]
+        self._rotates = any(map(config.rope_of, layers))
         self.nodes: list[Node] = []
         self.wires: list[Wire] = []
         self.regions: list[Region] = []
@@ -53,6 +59,12 @@ class Wiring:
             x = self._add("ln1.normalized", "norm", 0, x)
             x = self._add("+mlp", "", 0, x, self._mlp(x), beside=True)
             return self._add("ln2.normalized", "norm", 0, x)
+        if config.output_norm:
+            x = self._add(
+                "+attention", "", 0, x, self._normed("ln1", self._attention, x), beside=True
+            )
+            x = self._add("resid_mid", "stream", 0, x)
+            return self._add("+mlp", "", 0, x, self._normed("ln2", self._mlp, x), beside=True)
         gathered = self._attention(self._add("ln1.normalized", "norm", 2, x, beside=True))
         if config.parallel:
             made = self._mlp(self._add("ln2.normalized", "norm", 2, x))
@@ -64,12 +76,21 @@ class Wiring:
         made = self._mlp(self._add("ln2.normalized", "norm", 2, x, beside=True))
         return self._add("+mlp", "", 0, x, made, beside=True)
 
+    def _normed(self, norm: str, branch: Callable[[str], str], x: str) -> str:
+        if self._config.input_norm:
+            x = self._add(f"{norm}.normalized", "norm", 2, x, beside=True)
+        made, region = branch(x), self.regions.pop()
+        normed = self._add(f"{norm}_post.normalized", "norm", 2, made)
+        first = region.steps.start + (not self._config.input_norm)
+        self.regions.append(replace(region, steps=range(first, self._step + 1)))
+        return normed
+
     def _attention(self, x: str) -> str:
         first = self._step
         q = self._add("attn.q", "query", 1, x)
         k = self._add("attn.k", "key", 2, x, beside=True)
         v = self._add("attn.v", "value", 3, x, beside=True)
-        if self._config.positions == "rope":
+        if self._rotates:
             q = self._add("attn.rot_q", "rotate", 1, q)
             k = self._add("attn.rot_k", "rotate", 2, k, beside=True)
         scores = self._add("attn.attn_scores", "q·k", 2, q, k)

@@ -44,6 +44,7 @@ class HeatMap:
     words: Sequence[Sequence[str]] = ()  # for each cell, before its number
     square: bool = False
     causal: bool = False  # the cells above the diagonal are masked
+    first_columns: Sequence[int] = ()  # for each row: the cells before this one are masked too
     tallest: float = 400  # unless the labels of the rows need more
 
     def draw(self, width: float) -> Canvas:
@@ -86,6 +87,9 @@ class HeatMap:
         count = len(self.values)
         stairs = f"v{tall:.3f}h{cell:.3f}" * (count - 1)
         canvas.add("path", d=f"M{left + cell:.1f} 0{stairs}V0z", fill=WASH)
+        if any(self.first_columns):
+            edge = "".join(f"H{left + first * cell:.1f}v{tall:.3f}" for first in self.first_columns)
+            canvas.add("path", d=f"M{left:.1f} 0{edge}H{left:.1f}z", fill=WASH)
         if cell * count > 170 and count > 3:
             x, y = left + cell * count - 8, min(tall, 28) / 2 if tall > 20 else 14
             canvas.text(x, y, "masked", QUIET, size=SMALL, anchor="end")
@@ -94,6 +98,7 @@ class HeatMap:
         if not self.spell:
             return
         places = [(r, c) for r, c in np.ndindex(self.values.shape) if not (self.causal and c > r)]
+        places = [(r, c) for r, c in places if not self.first_columns or c >= self.first_columns[r]]
         numbers = [self.spell(float(self.values[place])) for place in places]
         room = cell - max(text_width(text, 12) for text in numbers)
         for (row, column), text in zip(places, numbers, strict=True) if room >= 2 else ():

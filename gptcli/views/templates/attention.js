@@ -5,7 +5,15 @@ const count = tokens.length;
 const FULL_SHADES = [1, 0.5, 0.2, 0.1, 0.02];
 const MOST_ZOOM = Math.max(count / 4, 1);
 
-const isMasked = (query, key) => data.causal && key > query;
+/** Where a query's sliding window starts. In a mean of layers, the widest counts. */
+function firstKey(query) {
+  const {layer} = state.now;
+  const shown = layer === "all" ? data.firstKeys : [data.firstKeys[layers.indexOf(layer)]];
+  return Math.min(...shown.map(firstKeys => firstKeys[query] ?? 0));
+}
+
+const isMasked = (query, key) => data.causal && (key > query || key < firstKey(query));
+const whyMasked = (query, key) => key > query ? "it comes later" : "it is outside the window";
 const named = index => `${index + data.first} “\u2068${tokens[index]}\u2069”`;  // isolates right-to-left text
 const withMean = numbers => numbers.length > 1 ? ["all", ...numbers] : numbers;
 
@@ -80,7 +88,7 @@ async function draw(now) {
   const levelOf = weight => Math.sqrt(Math.min(weight / now.full, 1));
   const pinned = pinnedIn(now);
   const chosen = pinned ?? pointed?.[roleIn(now)] ?? null;
-  const scene = {weightAt, levelOf, chosen, direction: now.direction, ...windowOf(now)};
+  const scene = {weightAt, levelOf, firstKey, chosen, direction: now.direction, ...windowOf(now)};
 
   for (const name of SELECTS) byId(name).value = now[name];
   for (const {layer, head, button} of headButtons) {
@@ -120,7 +128,7 @@ function drawReadout(weightAt) {
   const {query, key} = pointed ?? {};
   byId("readout").textContent = query === undefined || key === undefined ? "" :
     `${named(query)} → ${named(key)}: ` +
-    (isMasked(query, key) ? "masked, because it comes later" : percent(weightAt(query, key)));
+    (isMasked(query, key) ? `masked, because ${whyMasked(query, key)}` : percent(weightAt(query, key)));
 }
 
 // Changing the state

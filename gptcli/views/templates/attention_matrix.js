@@ -49,14 +49,17 @@ function drawMatrix(canvas, scene) {
   write(pen, `${data.unit} that is looked at (key)`, left + side / 2, height - 8, {align: "center"});
 }
 
-function drawCells(pen, {weightAt, levelOf, chosen, direction, row, column, span}, cell) {
+function drawCells(pen, {weightAt, levelOf, firstKey, chosen, direction, row, column, span}, cell) {
   const count = data.tokens.length;
   const [top, left] = [row, column].map(Math.floor);
   const [rows, columns] = [top, left].map(start => Math.min(Math.ceil(span) + 1, count - start));
   if (data.causal) {
     pen.fillStyle = cssValue("wash");
     pen.beginPath();
-    for (let q = top; q < top + rows; q++) pen.rect((q + 1) * cell, q * cell, count * cell, cell);
+    for (let q = top; q < top + rows; q++) {
+      pen.rect((q + 1) * cell, q * cell, count * cell, cell);
+      pen.rect(0, q * cell, firstKey(q) * cell, cell);
+    }
     pen.fill();
   }
   const levelAt = (q, k) => levelOf(weightAt(top + q, left + k));

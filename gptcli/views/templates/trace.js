@@ -60,7 +60,7 @@ async function drawCard(card, now) {
 async function drawPickers(now) {
   const weights = (await matrixOf("attn.pattern", now)).rowOf(now.token);
   buttons.forEach((button, key) => {
-    const isMasked = data.causal && key > now.token;
+    const isMasked = isMaskedAt(key, now);
     shade(button, Math.sqrt(weights[key])).classList.toggle("masked", isMasked);
     button.title = `position ${key}: ${isMasked ? "masked" : `${percent(weights[key])} of the attention`}`;
   });

@@ -5,7 +5,10 @@ const PAIRS = ["attn.attn_scores", "attn.pattern"];  // [head, query, key]; the 
 const OUTPUTS = ["logits", "probabilities"];
 
 const quoted = token => `“\u2068${token}\u2069”`;  // isolates right-to-left text
-const fullName = (stage, layer) => `blocks.${layer}.${stage}` in data.arrays ? `blocks.${layer}.${stage}` : stage;
+// A layer with no rotary positions has no rot_q or rot_k: q and k pass through as they are.
+const fullName = (stage, layer) =>
+  [stage, stage.replace("rot_", "")].map(name => `blocks.${layer}.${name}`).find(name => name in data.arrays) ?? stage;
+const isMaskedAt = (key, {token, layer}) => data.causal && (key > token || key <= token - (data.windows[layer] || Infinity));
 const arrayOf = remembering(100, name => unpack(data.arrays[name]));
 const signed = (value, decimals) => value.toFixed(decimals).replace("-", "−");
 const chance = share => share > 0 && share < 0.0005 ? "<0.1%" : percent(share);
@@ -77,7 +80,7 @@ async function attentionTable(now) {
   const [scores, weights] = await Promise.all(PAIRS.map(stage => matrixOf(stage, now)));
   const rows = data.tokens.map((_, key) => {
     const [score, weight] = [scores, weights].map(matrix => matrix.rowOf(now.token)[key]);
-    const isMasked = data.causal && key > now.token;
+    const isMasked = isMaskedAt(key, now);
     const shown = isMasked ? "masked" : signed(score, scores.decimals);
     const row = tokenRow(key, now.token, numberCell(shown), numberCell(percent(weight)), barCell(weight));
     row.classList.toggle("removed", isMasked);
