@@ -13,7 +13,7 @@ from gptcli.analysis.random_tokens import substitutes
 from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.ops import widened
-from gptcli.errors import GptError
+from gptcli.errors import GptError, note
 from gptcli.model.cache import Cache
 from gptcli.model.parameters import flops_a_token
 from gptcli.model.taps import Look, activation_names
@@ -87,7 +87,7 @@ def attribute(
     def keep(name: str, activation: Array) -> None:
         last[name] = activation[0, -1].copy()
 
-    parts = ("resid_pre", "resid_post", "attn.z", "mlp_out")
+    parts = ("resid_pre", "resid_post", "attn.z", "attn_out", "mlp_out", "_post.normalized")
     taps = {n: Look(partial(keep, n)) for n in activation_names(config) if n.endswith(parts)}
     tokens, model = model.read(text), model.resident()
     ids, cache = np.array(tokens.ids), Cache(config, 1, len(tokens), model.transformer.device)
@@ -154,6 +154,8 @@ def _components(
             reading, stream = reading - reading.mean(), stream - stream.mean()
         reading = reading / np.sqrt(np.square(stream).mean() + config.norm_eps)
 
+    if config.logit_cap:
+        note(f"These are logits before the model squashes them to within ±{config.logit_cap:g}.")
     parts = [
         Component("embedding", "embedding", None, None, float(last["blocks.0.resid_pre"] @ reading))
     ]
@@ -164,17 +166,20 @@ def _components(
     for layer in range(config.layers):
         block = f"blocks.{layer}."
         z = last[block + "attn.z"]  # [heads, head_width]
+        heads_reading, made = reading, last[block + "mlp_out"]
+        if config.output_norm:  # its scale is held fixed too, so the heads still add up
+            size = np.sqrt(np.square(last[block + "attn_out"]).mean() + config.norm_eps)
+            heads_reading = reading * widened(weights[block + "ln1_post.weight"]) / size
+            made = last[block + "ln2_post.normalized"]
         by_head = np.vecdot(
-            z, (reading @ widened(weights[block + "attn.out.weight"])).reshape(z.shape)
+            z, (heads_reading @ widened(weights[block + "attn.out.weight"])).reshape(z.shape)
         )
         parts += [
             Component(f"{layer}.{h}", "head", layer, h, x) for h, x in enumerate(by_head.tolist())
         ]
-        parts.append(
-            Component(f"mlp {layer}", "mlp", layer, None, float(last[block + "mlp_out"] @ reading))
-        )
+        parts.append(Component(f"mlp {layer}", "mlp", layer, None, float(made @ reading)))
         if config.out_bias:
-            biases += float(widened(weights[block + "attn.out.bias"]) @ reading)
+            biases += float(widened(weights[block + "attn.out.bias"]) @ heads_reading)
         if layer:
             steering += float(
                 (last[block + "resid_pre"] - last[f"blocks.{layer - 1}.resid_post"]) @ reading
