@@ -1,6 +1,7 @@
 """Encoders: masked words, and pairs of sentences. parity/test_encoders.py has real models."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -107,3 +108,10 @@ def test_a_pair(gpt, folder, model):
     assert best["weight"] == pytest.approx(np.array(words["attention"])[..., 4, 2].max(), abs=1e-5)
     gpt(*command[:-1], "demo").refused(2, "encoders")
     gpt("attend", "a " * 70, "--pair", "e " * 150, "-m", folder).refused(1, "200 tokens")
+
+
+@pytest.mark.parametrize(("first", "second"), [("il re ", " va"), ("il re", " "), (" ", "va")])
+def test_no_word_reaches_across_a_pair(model, first, second):
+    words = model.attend(first, pair=second, words=True)
+    assert [*chain(*words.ids)] == model.attend(first, pair=second).ids
+    assert " ".join(words.tokens).split() == f"[CLS] {first} [SEP] {second} [SEP]".split()

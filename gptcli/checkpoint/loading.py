@@ -75,8 +75,8 @@ class Checkpoint:
             raise UsageError(
                 f"--pair is for encoders such as BERT. {self.name} reads one text: join the two."
             )
-        if isinstance(first, Encoded) or isinstance(second, Encoded):
-            raise UsageError("--pair takes two plain texts.")
+        if not second or isinstance(first, Encoded) or isinstance(second, Encoded):
+            raise UsageError("--pair takes two plain texts, and neither may be empty.")
         self.read_many([first, second])  # neither is empty, nor too long even alone
         return encoded(self.tokenizer.split_pair(first, second))
 

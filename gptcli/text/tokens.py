@@ -70,10 +70,19 @@ class Tokens(Result):
                 else:
                     yield added
                 continue
+            if after:  # the second sentence of a pair starts, and no word reaches across to it
+                if (word.start or 0) >= span[0]:  # so far it has only the first's last spaces
+                    yield Word(" ", word.start, word.positions)
+                    word = Word(word.text, word.start, [])
+                    yield from after
+                else:
+                    yield from (word, *after)
+                    word = following or Word(" ", span[0], [])
+                    following = next(found, None)
+                after = []
             while following and span[0] >= (word.start or 0) + len(word.text):
                 yield word
-                yield from after  # between the sentences of a pair
-                word, following, after = following, next(found, None), []
+                word, following = following, next(found, None)
             word.positions.append(position)
             has_begun = True
         yield from chain([word], [following] if following else [], found, after)

@@ -49,7 +49,7 @@ class PredictionView(View):
     def header(self) -> Sequence[str]:
         tables = self.result.tables
         named = [f"probability_at_{one.temperature:g}" for one in tables]
-        place = ["position"] * (len(self.result.masks) > 1)
+        place = ["position"] * bool(self.result.masks)
         return ["token", "id", "logit", *(named if len(tables) > 1 else ["probability"]), *place]
 
     def rows(self) -> Iterable[Row]:
@@ -60,7 +60,7 @@ class PredictionView(View):
                     each.id,
                     each.logit,
                     *(t.candidates[row].probability for t in gap.tables),
-                    *[gap.position] * (len(self.result.masks) > 1),
+                    *[gap.position] * bool(self.result.masks),
                 )
 
     def draw(self, width: int) -> Drawing:
