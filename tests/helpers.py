@@ -55,9 +55,40 @@ SHAPES = {
         activation="gelu",
         rope=Rope(fraction=0.5),
     ),
+    "gemma2": replace(
+        _BASE,
+        **families.GEMMA2.features,
+        activation="gelu_tanh",
+        kv_heads=2,
+        tied=True,
+        embed_scale=4.0,
+        window=3,
+        window_layers=(True, False),
+        score_width=6,
+        score_cap=2.0,
+    ),
+    # OLMo 2's norms, with positions that no stock class combines with them.
+    "mixed-layers": replace(
+        _BASE,
+        **families.OLMO2.features,
+        activation="silu",
+        kv_heads=2,
+        window=6,
+        window_layers=(False, True),
+        rope_layers=(False, True),
+        local_rope=Rope(50, stretch=4, yarn=(1, 8, 32, True), sharpening=1.2),
+    ),
     "sinusoidal": replace(_BASE, positions="sinusoidal", embed_scale=3.0),
     "no-positions": replace(_BASE, positions="none"),
     "bert": replace(_BASE, **families.BERT.features, token_types=2, activation="gelu"),
+    "mpnet": replace(
+        _BASE,
+        **families.MPNET.features,
+        first_position=2,
+        mlm_head=True,
+        tied=True,
+        activation="gelu",
+    ),
 }
 DECODERS = [name for name, config in SHAPES.items() if config.causal]
 

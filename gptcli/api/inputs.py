@@ -11,7 +11,7 @@ from gptcli.errors import UsageError, check_index
 from gptcli.text.stream import TextStream
 from gptcli.text.stretches import Span
 from gptcli.text.tokenizer import Tokenizer
-from gptcli.text.tokens import Encoded, Tokens
+from gptcli.text.tokens import Tokens, encoded
 
 if TYPE_CHECKING:
     from gptcli.text.conversations import Example
@@ -64,6 +64,20 @@ def as_strings(tokenizer: Tokenizer, text: Texts, chat: bool = False) -> list[st
     return [one if isinstance(one, str) else _encoded(tokenizer, one) for one in given]
 
 
+def as_paths(given: os.PathLike[str] | Iterable[Any], *, surely: bool) -> list[Path]:
+    """Empty if it is texts. A string is a text, unless it names a folder or must be a path."""
+    items = [given] if isinstance(given, str | os.PathLike) else given
+    if not surely:
+        is_folder = isinstance(given, str) and os.path.isdir(given)  # noqa: PTH112 - never raises
+        has_path = isinstance(items, Sequence) and any(isinstance(x, os.PathLike) for x in items)
+        if not (is_folder or has_path):
+            return []
+    names = list(items)
+    if not names or not all(isinstance(name, str | os.PathLike) for name in names):
+        raise UsageError("--index and --passages need files or folders. Give them with -i.")
+    return list(map(Path, names))
+
+
 def as_examples(given: str | os.PathLike[str] | Iterable[Any]) -> "Iterator[Example]":
     from gptcli.text.conversations import Example, example_of, read_examples
     from gptcli.text.reading import read_file
@@ -107,6 +121,4 @@ def _encoded(tokenizer: Tokenizer, given: Sequence[Any]) -> str:
     pieces = [stream.add(token) for token in ids]
     pieces[-1] += stream.finish()
     spans: list[Span] = [(end, end := end + len(piece)) for piece in pieces]
-    text = Encoded("".join(pieces))
-    text.tokens = Tokens(str(text), ids, tokenizer.labels(ids), spans)
-    return text
+    return encoded(Tokens("".join(pieces), ids, tokenizer.labels(ids), spans))

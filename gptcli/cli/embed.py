@@ -1,5 +1,7 @@
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,6 +15,7 @@ from gptcli.cli.source import Source
 from gptcli.errors import UsageError
 
 if TYPE_CHECKING:
+    from gptcli import GPT
     from gptcli.views.view import View
 
 Axes = Annotated[
@@ -63,7 +66,17 @@ def embed_command(
     as_map: Annotated[bool, typer.Option("--map", help="Plot the words on a map.")] = False,
     axes: Axes = "0,1",
     search: Annotated[
-        str | None, typer.Option(metavar="QUERY", help="Rank the input's lines by meaning.")
+        str | None,
+        typer.Option(
+            metavar="QUERY", help="Rank the input's lines by meaning; with -i FOLDER, its passages."
+        ),
+    ] = None,
+    passages: Annotated[
+        bool, typer.Option("--passages", help="Search a file by passages, as a folder is.")
+    ] = False,
+    index: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Keep a search's vectors, and embed only what changed."),
     ] = None,
     top: Annotated[
         int, typer.Option(min=1, metavar="N", help="Neighbours or matches to list.")
@@ -79,6 +92,7 @@ def embed_command(
       gpt embed --near gatto
       gpt embed "sono andato a pesca" "ho mangiato una pesca" --word pesca
       gpt embed --map re regina uomo donna gatto cane felino pizza pasta
+      gpt embed --search "chi paga il danno" -i examples/condominio --index condominio.index
     """
     from gptcli.text.lines import blocks
     from gptcli.text.reading import read_argument, read_file
@@ -91,6 +105,10 @@ def embed_command(
         raise UsageError("Choose one of --word, --tokens, --near, --analogy, --map and --search.")
     if among and not by_table:
         raise UsageError("--among goes with --near or --analogy.")
+    if (index or passages) and (search is None or given or not source.input):
+        raise UsageError("--index and --passages go with --search QUERY -i FILE or FOLDER.")
+    if passages and source.lines:
+        raise UsageError("Choose one of --passages and --lines.")
     if by_table and (given or source.input):
         raise UsageError(
             '--near and --analogy take no other text. Quote a sum, as in "re - uomo + donna".'
@@ -115,8 +133,13 @@ def embed_command(
             mapped = listed[0] if len(listed) == 1 else listed
             yield WordMapView(model.map(mapped, axes=parse_axes(axes), layer=layer))
         elif search is not None:
-            lines = chain.from_iterable(_counted(source.line_groups(joined), source))
-            yield views.SearchView(model.search(read_argument(search), lines, top=top, **options))
+            if not (running.model or model.is_sentence_model):
+                terminal.say(
+                    f"{model.name} is not a sentence model, so its matches will be poor. "
+                    "-m minilm is one, and knows many languages."
+                )
+            options.update(top=top, index=index, passages=passages or None)
+            yield _search(model, read_argument(search), source, joined, options)
         elif tokens:
             for text in given if len(given) > 1 else source.texts(joined):
                 yield views.TokenVectorsView(model.token_vectors(text))
@@ -133,6 +156,22 @@ def embed_command(
     out.show(results(), many=not one_result and (source.lines or (tokens and len(given) > 1)))
 
 
+def _search(
+    model: "GPT", query: str, source: Source, text: str | None, options: dict[str, Any]
+) -> "View":
+    from gptcli.views.search import view_of_search
+
+    paths = source.input or []
+    if text or not (options["index"] or options["passages"] or any(map(Path.is_dir, paths))):
+        lines = chain.from_iterable(_counted(source.line_groups(text), source))
+        return view_of_search(model.search(query, lines, **options))
+    options = (
+        options | {"encoding": source.encoding} | ({"passages": False} if source.lines else {})
+    )
+    with _share_done() as progress:
+        return view_of_search(model.search(query, paths, progress=progress, **options))
+
+
 def _counted(groups: Iterable[list[str]], source: Source) -> Iterator[list[str]]:
     """With a progress bar. A file's size gives its length; a pipe has none."""
     size = sum(path.stat().st_size for path in source.input or [] if path.is_file()) or None
@@ -144,3 +183,16 @@ def _counted(groups: Iterable[list[str]], source: Source) -> Iterator[list[str]]
             yield batch
             lines += len(batch)
             bar.update(task, advance=sum(len(text.encode()) + 1 for text in batch), lines=lines)
+
+
+@contextmanager
+def _share_done() -> Iterator[Callable[[float], None]]:
+    """A progress bar, which appears only if there is something to embed."""
+    with ExitStack() as stack:
+
+        @cache
+        def shown() -> tuple[Any, Any]:
+            bar = stack.enter_context(terminal.progress("embedding {task.percentage:3.0f}%"))
+            return bar, bar.add_task("", total=1)
+
+        yield lambda share: shown()[0].update(shown()[1], completed=share)

@@ -30,27 +30,41 @@ def iter_weight_shapes(config: Config) -> Iterator[tuple[str, Shape]]:
 
     yield "embed.weight", (config.vocab_size, width)
     if config.positions == "learned":
-        yield "pos_embed.weight", (config.context, width)
+        yield "pos_embed.weight", (config.first_position + config.context, width)
+    if config.distance_buckets:
+        yield "distance_bias.weight", (config.distance_buckets, config.heads)
     if config.token_types:
         yield "type_embed.weight", (config.token_types, width)
     if config.embed_norm:
         yield from norm("ln_embed")
     for layer in range(config.layers):
         block = f"blocks.{layer}"
-        yield from norm(f"{block}.ln1")
+        if config.input_norm:
+            yield from norm(f"{block}.ln1")
         yield from linear(f"{block}.attn.qkv", sum(qkv_widths(config)), width, config.qkv_bias)
         if config.qk_norm:
-            yield from norm(f"{block}.attn.q_norm", config.head_width)
-            yield from norm(f"{block}.attn.k_norm", config.head_width)
+            sizes = qkv_widths(config) if config.qk_norm_across_heads else [config.head_width] * 2
+            yield from norm(f"{block}.attn.q_norm", sizes[0])
+            yield from norm(f"{block}.attn.k_norm", sizes[1])
         yield from linear(f"{block}.attn.out", width, qkv_widths(config)[0], config.out_bias)
-        yield from norm(f"{block}.ln2")
+        if config.output_norm:
+            yield from norm(f"{block}.ln1_post")
+        if config.input_norm:
+            yield from norm(f"{block}.ln2")
         widened = config.mlp_width * (2 if config.gated else 1)  # gate rows, then value rows
         yield from linear(f"{block}.mlp.up", widened, width, config.mlp_bias)
         yield from linear(f"{block}.mlp.down", width, config.mlp_width, config.mlp_bias)
+        if config.output_norm:
+            yield from norm(f"{block}.ln2_post")
     if config.final_norm:
         yield from norm("ln_final")
-    if config.predicts and not config.tied:
+    if config.mlm_head:
+        yield from linear("mlm.dense", width, width, bias=True)
+        yield from norm("mlm.ln")
+    if config.has_logits and not config.tied:
         yield "unembed.weight", (config.vocab_size, width)
+    if config.mlm_head:
+        yield "unembed.bias", (config.vocab_size,)
 
 
 def qkv_widths(config: Config) -> tuple[int, int, int]:
@@ -73,8 +87,9 @@ def part_of(name: str) -> str:
         return "norms"
     if name.startswith("blocks."):
         return "attention" if ".attn." in name else "mlp"
-    parts = {"pos_embed.weight": "positions", "unembed.weight": "output"}
-    return parts.get(name, "embeddings")
+    if name.startswith(("mlm.", "unembed.")):
+        return "output"
+    return "positions" if name.startswith(("pos_embed.", "distance_bias.")) else "embeddings"
 
 
 def flops_a_token(config: Config) -> tuple[int, int]:

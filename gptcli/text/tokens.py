@@ -49,6 +49,7 @@ class Tokens(Result):
     ids: list[int]
     labels: list[str]  # readable: " and", "è", "<0xF0><0x9F>" for part of a character
     spans: Sequence[Span | None]  # where each token is in the text; None if it was added
+    types: list[int] | None = None  # of a pair: 0 in the first sentence, 1 in the second
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -69,6 +70,16 @@ class Tokens(Result):
                 else:
                     yield added
                 continue
+            if after:  # the second sentence of a pair starts, and no word reaches across to it
+                if (word.start or 0) >= span[0]:  # so far it has only the first's last spaces
+                    yield Word(" ", word.start, word.positions)
+                    word = Word(word.text, word.start, [])
+                    yield from after
+                else:
+                    yield from (word, *after)
+                    word = following or Word(" ", span[0], [])
+                    following = next(found, None)
+                after = []
             while following and span[0] >= (word.start or 0) + len(word.text):
                 yield word
                 word, following = following, next(found, None)
@@ -93,9 +104,15 @@ class Tokens(Result):
 
 
 class Encoded(str):
-    """A text whose tokens are settled, because it was given as ids."""
+    """A text whose tokens are settled, because it was given as ids, with masks or as a pair."""
 
     tokens: Tokens
+
+
+def encoded(tokens: Tokens) -> Encoded:
+    text = Encoded(tokens.text)
+    text.tokens = tokens
+    return text
 
 
 _FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
