@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-import regex  # type: ignore[import-untyped]
+import regex
 
 from gptcli.errors import GptError
 from gptcli.text.stretches import Span
