@@ -1,29 +1,36 @@
 """Why this token? Each head's, MLP's and input token's share of a logit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from gptcli.analysis.contrast import Contrast, contrast, targets
+from gptcli.analysis.edges import require_plain_sum
 from gptcli.analysis.input_gradients import FIRST_POINTS, TOLERANCE, integrated_gradients, log_score
+from gptcli.analysis.moments import Moments
 from gptcli.analysis.occlusion import occluded_scores, worth_measuring
+from gptcli.analysis.pairs import Pair, Pairs, PairSet
 from gptcli.analysis.random_tokens import substitutes
-from gptcli.arrays import Array, Ids
+from gptcli.arrays import Array, Ids, Mask
 from gptcli.checkpoint.loading import Checkpoint
+from gptcli.engine.cpu.threads import team
 from gptcli.engine.ops import widened
-from gptcli.errors import GptError
+from gptcli.engine.policy import job
 from gptcli.model.cache import Cache
+from gptcli.model.config import Config
 from gptcli.model.parameters import flops_a_token
-from gptcli.model.taps import Look, activation_names
-from gptcli.model.transformer import forward
+from gptcli.model.taps import Look, Taps, activation_names
+from gptcli.model.transformer import final_norm, forward
 from gptcli.result import Result
+from gptcli.running.batching import pad_left
 
 Method = Literal["occlusion", "integrated-gradients"]
 
 _SUBSTITUTES = 4  # for each token. Any single one has a meaning of its own, which would show.
 _WORK = 1e12  # arithmetic operations, for the input tokens' shares: some seconds
+_BATCH_TOKENS = 512
 _MOST_POINTS, _FAIR_POINTS = 256, 64  # on one path of integrated gradients
 
 
@@ -34,6 +41,7 @@ class Component:
     layer: int | None
     head: int | None
     contribution: float
+    spread: float = 0.0  # the standard deviation over the pairs
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,7 @@ class Completeness:
 
 @dataclass(frozen=True)
 class Attribution(Result):
-    target: str
+    target: str | None
     versus: str | None
     logit_difference: float
     components: list[Component]  # they sum to it
@@ -68,6 +76,10 @@ class Attribution(Result):
     method: Method  # of the tokens' shares
     score: float  # what they explain: the logit difference, or with no `versus`, log p(target)
     completeness: Completeness | None  # for integrated gradients
+    unedited: float | None  # the logit difference without the ablation or steering, if there is any
+    pairs: PairSet | None = None  # if so, the numbers are means, and `tokens` is empty
+    spread: float = 0.0  # of the logit difference
+    accuracy: float | None = None  # the share of pairs in which the target leads `versus`
 
 
 def attribute(
@@ -80,16 +92,9 @@ def attribute(
     seed: int = 0,
 ) -> Attribution:
     named = targets(model, text, target, versus)
-    if (config := model.config).post_norm:
-        raise GptError("This model normalises its stream after each layer, so it is no plain sum.")
-    last: dict[str, Array] = {}  # each part at the last token
-
-    def keep(name: str, activation: Array) -> None:
-        last[name] = activation[0, -1].copy()
-
-    parts = ("resid_pre", "resid_post", "attn.z", "mlp_out")
-    taps = {n: Look(partial(keep, n)) for n in activation_names(config) if n.endswith(parts)}
-    tokens, model = model.read(text), model.resident()
+    tokens, model, config = model.read(text), model.resident(), model.config
+    require_plain_sum(model)
+    (taps, last), is_edited = _at_last_token(config), bool(model.transformer.edits)
     ids, cache = np.array(tokens.ids), Cache(config, 1, len(tokens), model.transformer.device)
     stream = forward(model.transformer, ids[None], cache=cache, taps=taps)[0, -1]
     wanted = contrast(model, named, stream)
@@ -113,7 +118,7 @@ def attribute(
         wanted.target,
         wanted.versus,
         float(wanted.measure(model, stream)),
-        _components(model, last, stream, wanted.direction),
+        _components(model.config, _shares(model, last, stream[None], wanted.direction[None])[0]),
         [
             TokenShare(label, tokens.ids[at], *measured.get(at, (None, None, None)))
             for at, label in enumerate(tokens.labels)
@@ -121,7 +126,66 @@ def attribute(
         method,
         score,
         completeness,
+        _unedited(model, ids[None], None, wanted.direction[None]).item() if is_edited else None,
     )
+
+
+def attribute_pairs(model: Checkpoint, pairs: Pairs) -> Attribution:
+    """The parts' mean shares. Different texts have different tokens, so those get none."""
+    model = model.resident()
+    require_plain_sum(model)
+
+    def run(batch: list[Pair]) -> tuple[Array, Array]:
+        ids, padding = pad_left([pair.clean for pair in batch])
+        taps, last = _at_last_token(model.config)
+        streams = forward(model.transformer, ids, padding=padding, taps=taps)[:, -1]
+        wanted = pairs.contrasts(batch, streams)
+        directions = np.stack([each.direction for each in wanted])
+        lead = np.vecdot(final_norm(model.transformer, streams), directions)
+        score = [log_score(model, x[None], w)[0] for x, w in zip(streams, wanted, strict=True)]
+        unedited = _unedited(model, ids, padding, directions) if model.transformer.edits else lead
+        totals = np.column_stack([lead, score, unedited, lead > 0])
+        return totals, _shares(model, last, streams, directions)
+
+    totals, shares = Moments(), Moments()
+    with job(model.config, pairs.tokens), team(pairs.count) as workers:
+        for of_batch, by_part in workers.map(run, pairs.batches(_BATCH_TOKENS, workers.size)):
+            totals.add(of_batch)
+            shares.add(by_part)
+            pairs.advance(len(by_part))
+    lead, score, unedited, accuracy = totals.mean.tolist()
+    return Attribution(
+        target=None,
+        versus=None,
+        logit_difference=lead,
+        components=_components(model.config, shares.mean, shares.spread),
+        tokens=[],
+        method="occlusion",
+        score=score,
+        completeness=None,
+        unedited=unedited if model.transformer.edits else None,
+        pairs=pairs.about,
+        spread=float(totals.spread[0]),
+        accuracy=accuracy if pairs.about and pairs.about.has_versus else None,
+    )
+
+
+def _at_last_token(config: Config) -> tuple[Taps, dict[str, Array]]:
+    """As `capture`, for each part of the stream."""
+    last: dict[str, Array] = {}
+
+    def keep(name: str, activation: Array) -> None:
+        last[name] = activation[:, -1].copy()
+
+    parts = ("resid_pre", "resid_post", "attn.z", "mlp_out")
+    return {n: Look(partial(keep, n)) for n in activation_names(config) if n.endswith(parts)}, last
+
+
+def _unedited(model: Checkpoint, ids: Ids, padding: Mask | None, directions: Array) -> Array:
+    plain = replace(model.transformer, edits={})
+    streams = forward(plain, ids, padding=padding)[:, -1]
+    leads: Array = np.vecdot(final_norm(plain, streams), directions)
+    return leads
 
 
 def _integrate(
@@ -143,41 +207,45 @@ def _integrate(
     return shares, Completeness(baseline, score - baseline, total, holds, used)
 
 
-def _components(
-    model: Checkpoint, last: dict[str, Array], stream: Array, direction: Array
-) -> list[Component]:
-    """The stream is a sum of parts. With the final norm's scale held fixed, so is the logit."""
+def _shares(model: Checkpoint, last: dict[str, Array], streams: Array, directions: Array) -> Array:
+    """[batch, component]. The stream is a sum of parts. With the final norm's scale held fixed, so
+    is the logit."""
     config, weights = model.config, model.transformer.weights
-    reading = direction * widened(weights.get("ln_final.weight", np.ones(1, np.float32)))
+    reading = directions * widened(weights.get("ln_final.weight", np.ones(1, np.float32)))
     if config.final_norm:
         if config.norm == "layer":
-            reading, stream = reading - reading.mean(), stream - stream.mean()
-        reading = reading / np.sqrt(np.square(stream).mean() + config.norm_eps)
+            reading, streams = (x - x.mean(axis=1, keepdims=True) for x in (reading, streams))
+        size = np.sqrt(np.square(streams).mean(axis=1, keepdims=True) + config.norm_eps)
+        reading = reading / size
 
-    parts = [
-        Component("embedding", "embedding", None, None, float(last["blocks.0.resid_pre"] @ reading))
-    ]
-    biases = (
-        float(widened(weights["ln_final.bias"]) @ direction) if "ln_final.bias" in weights else 0.0
-    )
-    steering = 0.0
+    shares = [np.vecdot(last["blocks.0.resid_pre"], reading)]
+    biases, steering = np.zeros((2, len(streams)))
+    if "ln_final.bias" in weights:
+        biases += directions @ widened(weights["ln_final.bias"])
     for layer in range(config.layers):
         block = f"blocks.{layer}."
-        z = last[block + "attn.z"]  # [heads, head_width]
-        by_head = np.vecdot(
-            z, (reading @ widened(weights[block + "attn.out.weight"])).reshape(z.shape)
-        )
-        parts += [
-            Component(f"{layer}.{h}", "head", layer, h, x) for h, x in enumerate(by_head.tolist())
-        ]
-        parts.append(
-            Component(f"mlp {layer}", "mlp", layer, None, float(last[block + "mlp_out"] @ reading))
-        )
+        z = last[block + "attn.z"]  # [batch, heads, head_width]
+        by_head = (reading @ widened(weights[block + "attn.out.weight"])).reshape(z.shape)
+        shares += [np.vecdot(z, by_head), np.vecdot(last[block + "mlp_out"], reading)]
         if config.out_bias:
-            biases += float(widened(weights[block + "attn.out.bias"]) @ reading)
+            biases += reading @ widened(weights[block + "attn.out.bias"])
         if layer:
-            steering += float(
-                (last[block + "resid_pre"] - last[f"blocks.{layer - 1}.resid_post"]) @ reading
-            )
-    rest = {"biases": biases, "steering": steering}
-    return parts + [Component(name, name, None, None, x) for name, x in rest.items() if x]
+            added = last[block + "resid_pre"] - last[f"blocks.{layer - 1}.resid_post"]
+            steering += np.vecdot(added, reading)
+    return np.column_stack([*shares, biases, steering])
+
+
+def _components(config: Config, shares: Array, spreads: Array | None = None) -> list[Component]:
+    """Names for the columns of `_shares`."""
+    parts: list[tuple[str, str, int | None, int | None]] = [("embedding", "embedding", None, None)]
+    for layer in range(config.layers):
+        parts += [(f"{layer}.{head}", "head", layer, head) for head in range(config.heads)]
+        parts.append((f"mlp {layer}", "mlp", layer, None))
+    optional = ("biases", "steering")
+    parts += [(name, name, None, None) for name in optional]
+    spreads = np.zeros_like(shares) if spreads is None else spreads
+    return [
+        Component(*part, share, spread)
+        for part, share, spread in zip(parts, shares.tolist(), spreads.tolist(), strict=True)
+        if share or part[0] not in optional
+    ]

@@ -1,5 +1,6 @@
 """The token that a user names as a target, and the quantity that `why` and `patch` explain."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from gptcli.arrays import Array
@@ -21,14 +22,14 @@ class Target:
         else:
             self._spellings = continuations(model.tokenizer, text, name)
 
-    def token(self, stream: Array) -> int:
+    def token(self, stream: Array, say: Callable[[str], None] = note) -> int:
         """The first token of its likelier spelling. `stream` is [width], at the text's end."""
         logits = final_norm(self._model.transformer, stream) @ self._rows().T
         ids = self._spellings[int(logits.argmax())]
         if len(ids) > 1:
             labels = self._model.tokenizer.labels(ids)
             advice = " End the text with a space to see the next." * labels[0].isspace()
-            note(f"{self._name!r} would follow as {labels}, so the first stands for it.{advice}")
+            say(f"{self._name!r} would follow as {labels}, so the first stands for it.{advice}")
         return ids[0]
 
     def _rows(self) -> Array:
@@ -55,8 +56,10 @@ def targets(
     return [Target(model, text, name) for name in (target, versus) if name is not None]
 
 
-def contrast(model: Checkpoint, named: list[Target], stream: Array) -> Contrast:
-    ids = [target.token(stream) for target in named]
+def contrast(
+    model: Checkpoint, named: list[Target], stream: Array, say: Callable[[str], None] = note
+) -> Contrast:
+    ids = [target.token(stream, say) for target in named]
     labels = model.tokenizer.labels(ids)
     if len(set(ids)) < len(ids):
         raise UsageError(f"--target and --versus start with the same token, {labels[0]!r}.")

@@ -1,14 +1,14 @@
-"""Changing a model for one run: switching heads off, steering it, stretching its positions."""
+"""Changing a model for one run: switching parts off, steering it, stretching its positions."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
+from gptcli.analysis.ablation import ablation_taps, mean_activations, parse_parts
 from gptcli.analysis.activations import activations
-from gptcli.arrays import Array
+from gptcli.analysis.graph import names_in
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.errors import UsageError, check_index
 from gptcli.model.config import Config
@@ -21,7 +21,7 @@ Head = tuple[int, int]  # layer, head
 def parse_heads(config: Config, text: str) -> list[Head]:
     """ "9.9,9.6" → [(9, 9), (9, 6)]."""
     heads = []
-    for name in re.split(r"[,\s]+", text.strip(", ")):
+    for name in names_in(text):
         if not (match := re.fullmatch(r"(\d{1,9})\.(\d{1,9})", name)):
             raise UsageError(f"{name!r} is not a head. Write LAYER.HEAD, as in 4.11.")
         layer = check_index("layer", int(match[1]), config.layers)
@@ -47,6 +47,7 @@ def parse_sum(expression: str) -> list[tuple[int, str]]:
 def edited(
     model: Checkpoint,
     ablate: str = "",
+    ablate_with: Iterable[str] | None = None,
     steer: str | None = None,
     steer_layer: int | None = None,
     steer_strength: float = 1.0,
@@ -57,16 +58,19 @@ def edited(
         model = stretched(model, rope_scale)
     if steer is not None:
         model = steered(model, steer, steer_layer, steer_strength)
-    return ablated(model, parse_heads(model.config, ablate)) if ablate else model
+    if not ablate:
+        return model
+    parts = parse_parts(model.config, ablate)
+    if ablate_with is None:
+        return _with_taps(model, ablation_taps(parts))
+    model = model.resident()
+    return _with_taps(model, ablation_taps(parts, mean_activations(model, parts, ablate_with)))
 
 
 def ablated(model: Checkpoint, heads: Iterable[Head]) -> Checkpoint:
     """Zero the output of each head."""
-    masks: dict[str, Array] = {}
-    for layer, head in heads:
-        ones = np.ones((model.config.heads, 1), np.float32)
-        masks.setdefault(f"blocks.{layer}.attn.z", ones)[head] = 0
-    return _with_taps(model, {name: partial(np.multiply, mask) for name, mask in masks.items()})
+    names = ",".join(f"{layer}.{head}" for layer, head in heads)
+    return edited(model, names)
 
 
 def steered(model: Checkpoint, expression: str, layer: int | None, strength: float) -> Checkpoint:

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from gptcli.api.arguments import Count, Index, checked
-from gptcli.api.inputs import Text, Texts, as_examples, is_one, one_or_many
+from gptcli.api.causes import Target
+from gptcli.api.inputs import Texts, as_examples, is_one, one_or_many
 from gptcli.api.loaded import Loaded
 from gptcli.api.writing import Filters
 from gptcli.arrays import Array
@@ -17,18 +18,15 @@ if TYPE_CHECKING:
     from gptcli.analysis.activations import Activations
     from gptcli.analysis.answer_scores import ChatScore
     from gptcli.analysis.attention import Attention
-    from gptcli.analysis.attribution import Attribution
     from gptcli.analysis.explanation import Explanation
     from gptcli.analysis.head_search import HeadSearch
     from gptcli.analysis.heads import HeadScores
     from gptcli.analysis.learning_step import LearningStep
     from gptcli.analysis.lens import Lens
-    from gptcli.analysis.patching import Patching
     from gptcli.analysis.prediction import Prediction
     from gptcli.analysis.surprise import Score
     from gptcli.analysis.trace import Trace
 
-Target = str | Index  # a token's spelling, or its id
 Head = Index | str  # its number in each layer, or "LAYER.HEAD"
 UserTaps = Mapping[str, Callable[[Array], Any]]
 
@@ -194,38 +192,6 @@ class Inside(Loaded):
         from gptcli.analysis.heads import score_heads
 
         return score_heads(self._ready(), seed)
-
-    @one_or_many
-    def why(
-        self,
-        text: Texts,
-        target: Target,
-        versus: Target | None = None,
-        *,
-        method: Literal["occlusion", "integrated-gradients"] = "occlusion",
-        measure: Count = 10,
-        seed: Index = 0,
-    ) -> "list[Attribution]":
-        """`method` is for the input tokens. Occlusion measures at least `measure` of them."""
-        from gptcli.analysis.attribution import attribute
-
-        model, texts = self._ready_for(text)
-        return [attribute(model, one, target, versus, method, measure, seed) for one in texts]
-
-    @checked
-    def patch(
-        self,
-        clean: Text,
-        corrupt: Text,
-        target: Target,
-        versus: Target | None = None,
-        *,
-        by: Literal["position", "head"] = "position",
-    ) -> "Patching":
-        from gptcli.analysis.patching import patch
-
-        model, (good, bad) = self._ready_for([clean, corrupt])
-        return patch(model, good, bad, target, versus, by)
 
     @one_or_many
     def learn(self, text: Texts, *, lr: float | None = None) -> "list[LearningStep]":

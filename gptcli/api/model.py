@@ -1,12 +1,14 @@
 """Opening a model."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from gptcli.api.arguments import Count, Index, checked
+from gptcli.api.causes import Causes
+from gptcli.api.inputs import as_strings
 from gptcli.api.inside import Inside
 from gptcli.api.vectors import Vectors
 from gptcli.api.vocabulary import Name, model_name
@@ -37,6 +39,7 @@ def load(
     bos: bool = False,
     allow_special: bool = False,
     ablate: str | Sequence[str] | None = None,
+    ablate_with: str | os.PathLike[str] | Iterable[Any] | None = None,
     steer: str | None = None,
     steer_layer: Index | None = None,
     steer_strength: float | None = None,
@@ -45,6 +48,8 @@ def load(
     """Open whatever `-m` takes. With `chat`, each string is a user's turn in the template."""
     if steer is None and (steer_layer, steer_strength) != (None, None):
         raise UsageError("--steer-layer and --steer-strength need --steer.")
+    if ablate_with is not None and not ablate:
+        raise UsageError("--ablate-with needs --ablate.")
     place, loaded = open_device(device), load_model(model_name(model))
     require_agreement(loaded.config, place)
     transformer = replace(loaded.transformer, precision=place.precision(precision))
@@ -52,15 +57,25 @@ def load(
     loaded.tokenizer.bos, loaded.tokenizer.allow_special = bos, allow_special
     if ablate or steer is not None or rope_scale is not None:
         from gptcli.analysis.edits import edited
+        from gptcli.api.pair_files import texts_of
 
-        heads = ablate if isinstance(ablate, str) else ",".join(ablate or [])
+        parts = ablate if isinstance(ablate, str) else ",".join(ablate or [])
         strength = 1.0 if steer_strength is None else steer_strength
-        loaded = edited(loaded, heads, steer, steer_layer, strength, rope_scale)
+        tokenizer, texts = loaded.tokenizer, None
+        if ablate_with is not None:
+            texts = texts_of(ablate_with, lambda text: as_strings(tokenizer, [text], chat)[0])
+        loaded = edited(loaded, parts, texts, steer, steer_layer, strength, rope_scale)
     opened = GPT(loaded.packed(int8=True) if quantize else loaded, chat)
     opened._options |= {
         "quantize": quantize,
         "precision": transformer.precision,
         "ablate": ablate,
+        "ablate_with": ablate_with
+        and (
+            os.fspath(ablate_with)
+            if isinstance(ablate_with, str | os.PathLike)
+            else "the given texts"
+        ),
         "steer": steer,
         "steer_layer": steer_layer,
         "steer_strength": steer_strength,
@@ -69,7 +84,7 @@ def load(
     return opened
 
 
-class GPT(Writing, Vectors, Inside):
+class GPT(Writing, Vectors, Inside, Causes):
     """Wherever a call takes a text, it takes token ids or a chat history too.
 
     A list of those gives a list of results.

@@ -1,6 +1,7 @@
 """The options that choose a model, and those that change it for one run."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -74,7 +75,13 @@ class Reading(Choice):
 class Running(Reading):
     ablate: Annotated[
         list[str] | None,
-        typer.Option(metavar="HEADS", help="Zero these heads' outputs, as in 9.9,9.6."),
+        typer.Option(
+            metavar="PARTS", help="Zero these heads, MLPs or neurons, as in 9.9,8.*,mlp0,mlp3.1204."
+        ),
+    ] = None
+    ablate_with: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Give them their mean over this file's texts instead."),
     ] = None
     steer: Annotated[
         str | None,

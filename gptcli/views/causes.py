@@ -2,24 +2,49 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from gptcli.analysis.attribution import Attribution
+from gptcli.analysis.attribution import Attribution, Component
 from gptcli.analysis.patching import Patching
 from gptcli.arrays import Array, largest
 from gptcli.views.escaping import Token, token_text
 from gptcli.views.grid import grid
-from gptcli.views.style import caption, quoted, short, signed_bar, table, title
-from gptcli.views.view import Drawing, Row, View, fields_of
+from gptcli.views.style import caption, counted, quoted, short, signed_bar, table, title
+from gptcli.views.view import Cells, Drawing, Row, View, fields_of
 
-_COMPONENTS, _TOKENS = 12, 20
-PARTS_NOTE = "These sum to it. Each is what that part adds to the last token's stream."
+if TYPE_CHECKING:
+    from gptcli.analysis.circuit import Circuit
+
+Experiment: TypeAlias = "Attribution | Patching | Circuit"
+
+_COMPONENTS, _TOKENS, _STRONGEST = 12, 20, 8
+PARTS_NOTE = (
+    "These sum to it. Each is what that part adds to the last token's stream, so a part that only "
+    "informs later ones does not show."
+)
+SPREAD_NOTE = "± is the standard deviation over the pairs. "
+_PATCHED = {
+    "position": "the stream entering one layer at one token",
+    "head": "one head's output",
+    "q": "one head's query",
+    "k": "one head's key",
+    "v": "one head's value",
+    "mlp": "one MLP's output",
+}
 
 
-def _quantity(target: str, versus: str | None) -> str:
-    return f"Logit of {quoted(target)}" + ("" if versus is None else f" minus {quoted(versus)}")
+def quantity(result: Experiment) -> str:
+    if pairs := result.pairs:
+        what = "logit difference" if pairs.has_versus else "logit of the target"
+        return f"Mean {what} over {counted(pairs.count, 'pair')}"
+    against = "" if result.versus is None else f" minus {quoted(result.versus)}"
+    return f"Logit of {quoted(result.target or '')}{against}"
+
+
+def with_spread(result: Experiment, value: float, spread: float, form: str) -> str:
+    return f"{value:{form}}" + (f" ± {spread:{form.lstrip('+')}}" if result.pairs else "")
 
 
 @dataclass
@@ -30,22 +55,34 @@ class AttributionView(View):
         return fields_of(self.result)
 
     def header(self) -> Sequence[str]:
-        return "kind", "name", "share"
+        return "kind", "name", "share", *["spread"] * bool(self.result.pairs)
 
     def rows(self) -> Iterable[Row]:
-        yield from ((part.kind, part.name, part.contribution) for part in self.result.components)
+        for part in self.result.components:
+            yield (part.kind, part.name, part.contribution, part.spread)[: len(self.header())]
         yield from (("token", Token(each.token), each.attribution) for each in self.result.tokens)
 
     def draw(self, width: int) -> Drawing:
         r, parts, shares = self.result, self.parts(), self.token_shares()
-        most = max(map(abs, parts.values())) or 1
-        yield from (title(self.heading()), "")
+        most, spreads = max(map(abs, parts.values())) or 1, self.spreads()
+        yield from (title(self.heading()), *map(caption, self.findings()), "")
         yield table(
-            ("written by", ">share", ""),
-            ([name, f"{x:+.3f}", signed_bar(x / most, width - 28)] for name, x in parts.items()),
+            ("written by", ">share", *[""] * bool(r.pairs), ""),
+            (
+                [
+                    name,
+                    f"{x:+.3f}",
+                    *[f"± {spreads[name]:.3f}" if name in spreads else ""] * bool(r.pairs),
+                    signed_bar(x / most, width - (38 if r.pairs else 28)),
+                ]
+                for name, x in parts.items()
+            ),
         )
-        yield from (caption(PARTS_NOTE), "")
+        yield caption(SPREAD_NOTE * bool(r.pairs) + PARTS_NOTE)
+        if not shares:
+            return
 
+        yield ""
         most = max(map(abs, shares.values())) or 1
         unsure = {i for i in shares if (r.tokens[i].low or 0) < 0 < (r.tokens[i].high or 0)}
         yield title(self.token_heading())
@@ -68,13 +105,24 @@ class AttributionView(View):
 
     def heading(self) -> str:
         r = self.result
-        return f"{_quantity(r.target, r.versus)}: {r.logit_difference:.3f}"
+        return f"{quantity(r)}: {with_spread(r, r.logit_difference, r.spread, '.3f')}"
+
+    def findings(self) -> Iterator[str]:
+        r = self.result
+        if r.unedited is not None:
+            change = r.logit_difference - r.unedited
+            yield f"The unedited model gives {r.unedited:.3f}, so the edits make {change:+.3f}."
+        if r.accuracy is not None:
+            yield f"The target leads in {r.accuracy:.0%} of the pairs."
+
+    def spreads(self) -> dict[str, float]:
+        return {_part_name(part): part.spread for part in self.result.components}
 
     def parts(self) -> dict[str, float]:
         """The strongest, and then all the others together."""
         ranked = sorted(self.result.components, key=lambda part: -abs(part.contribution))
         parts = {
-            f"head {p.name}" if p.kind == "head" else p.name: p.contribution
+            _part_name(p): p.contribution
             for p in sorted(ranked[:_COMPONENTS], key=lambda part: -part.contribution)
         }
         if rest := ranked[_COMPONENTS:]:
@@ -84,7 +132,7 @@ class AttributionView(View):
     def token_heading(self) -> str:
         r, what = self.result, "that difference"
         if r.versus is None:
-            what = f"the log-probability of {quoted(r.target)}, {r.score:.3f}"
+            what = f"the log-probability of {quoted(r.target or '')}, {r.score:.3f}"
         return f"What each input token adds to {what}"
 
     def token_shares(self) -> dict[int, float]:
@@ -116,6 +164,10 @@ class AttributionView(View):
             yield f"These are the {_TOKENS} largest of {measured:,}."
 
 
+def _part_name(part: Component) -> str:
+    return f"head {part.name}" if part.kind == "head" else part.name
+
+
 def _method(result: Attribution) -> str:
     """What it can and cannot show."""
     if result.method == "occlusion":
@@ -141,52 +193,89 @@ class PatchingView(View):
         return self.result.effects
 
     def header(self) -> Sequence[str]:
-        return "layer", self.result.by, "effect", "logit_difference"
+        place = "head" if self.is_by_head else self.result.by
+        return "layer", place, "effect", "logit_difference", *["spread"] * bool(self.result.pairs)
 
     def rows(self) -> Iterable[Row]:
-        effects, patched = self.result.effects, self.result.patched
-        return ((*at, float(effects[at]), float(patched[at])) for at in np.ndindex(effects.shape))
+        r = self.result
+        columns = r.effects, r.patched, *[r.spread] * bool(r.pairs)
+        return ((*at, *(float(x[at]) for x in columns)) for at in np.ndindex(r.patched.shape))
+
+    @property
+    def is_by_head(self) -> bool:
+        return self.result.by not in ("position", "mlp")
 
     def draw(self, width: int) -> Drawing:
         r = self.result
         yield from (title(self.heading()), caption(self.method()))
-        layers = [str(layer) for layer in range(len(r.effects))]
-        if r.by == "head":
-            rows, columns, effects = (
-                [f"layer {n}" for n in layers],
-                [str(h) for h in range(r.effects.shape[1])],
-                r.effects,
-            )
+        layers, effects = [str(layer) for layer in range(len(r.effects))], r.effects
+        if self.is_by_head:
+            rows, columns = [f"layer {n}" for n in layers], list(map(str, range(effects.shape[1])))
+        elif r.by == "mlp":
+            rows, columns, effects = ["MLP"], layers, effects.T
         else:
             shown = self.shown_positions()
-            rows, columns, effects = [self.token(i) for i in shown], layers, r.effects.T[shown]
+            rows, columns, effects = [self.token(i) for i in shown], layers, effects.T[shown]
         most = max(float(np.abs(effects).max()), 1e-9)
         across = max((width - 18) // 5, 1)
         for start in range(0, len(columns), across):
             part = effects[:, start : start + across]
 
             def cell(row: int, column: int, part: Array = part) -> tuple[str, float]:
-                return f"{round(100 * float(part[row, column]))}%", abs(
-                    float(part[row, column])
-                ) / most
+                effect = float(part[row, column])
+                return f"{round(100 * effect)}%", abs(effect) / most
 
             yield from ("", *grid(rows, columns[start : start + across], cell, width, 5))
-        yield caption(
-            f"{'Heads' if r.by == 'head' else 'Layers'} across. A negative "
-            "share pushes the other way."
-        )
+        across_it = "Heads" if self.is_by_head else "Layers"
+        yield caption(f"{across_it} across. A negative share pushes the other way.")
+        if (strongest := self.strongest())[1]:
+            yield from ("", table(*strongest))
+        yield caption(self.limits())
 
     def heading(self) -> str:
         r = self.result
-        return f"{_quantity(r.target, r.versus)}: {r.clean:.2f} clean, {r.corrupt:.2f} corrupt"
+        clean = with_spread(r, r.clean, r.clean_spread, ".2f")
+        corrupt = with_spread(r, r.corrupt, r.corrupt_spread, ".2f")
+        return f"{quantity(r)}: {clean} clean, {corrupt} corrupt"
 
     def method(self) -> str:
-        by_head = self.result.by == "head"
-        what = "one head's output" if by_head else "the stream entering one layer at one token"
+        r, way = self.result, ""
+        if r.to:
+            more = f" and {len(r.to) - 12} more" * (len(r.to) > 12)
+            way = f", but only along its direct way into {', '.join(r.to[:12])}{more}"
         return (
-            f"The share of that gap which comes back when {what} is copied from the "
-            "clean run into the corrupt one."
+            f"The share of that gap which comes back when {_PATCHED[r.by]} is copied from the "
+            f"clean run into the corrupt one{way}."
         )
+
+    def limits(self) -> str:
+        """What it can and cannot show."""
+        r = self.result
+        notes = SPREAD_NOTE * bool(r.pairs)
+        if r.pairs and r.by == "position":
+            notes += "The texts are lined up at their ends, and the tokens are the longest pair's. "
+        if r.to:
+            return (
+                notes + "Path patching shows who informs those inputs directly, not through others."
+            )
+        return (
+            notes + "Patching shows what is enough alone, and misses parts that only work together."
+        )
+
+    def strongest(self) -> Cells:
+        r, effects = self.result, self.result.effects
+        rows = []
+        for cell in largest(np.abs(effects).ravel(), _STRONGEST).tolist():
+            layer, place = at = divmod(cell, effects.shape[1])
+            if r.by == "position":
+                name = f"layer {layer}, token {self.token(place).strip()}"
+            else:
+                name = {"mlp": f"mlp{layer}", "head": f"{layer}.{place}"}.get(
+                    r.by, f"{layer}.{place}.{r.by}"
+                )
+            if effects[at]:
+                rows.append([name, with_spread(r, effects[at], r.spread[at], "+.1%")])
+        return ("strongest", ">share"), rows
 
     def shown_positions(self) -> list[int]:
         return sorted(largest(np.abs(self.result.effects).max(axis=0), _TOKENS).tolist())
