@@ -48,6 +48,10 @@ CALLS = [
         lambda m: m.patch(TEXT, OTHER, "topo", by="head"),
         ["inspect", "patch", TEXT, OTHER, "--target", "topo", "--by", "head"],
     ),
+    (
+        lambda m: m.circuit(TEXT, OTHER, "topo"),
+        ["inspect", "circuit", TEXT, OTHER, "--target", "topo"],
+    ),
     (lambda m: m.learn(TEXT, lr=0.1), ["inspect", "learn", TEXT, "--lr", 0.1]),
     (lambda _: gptcli.history("demo"), ["inspect", "training"]),
     (lambda _: gptcli.drift(WORDS, "demo"), ["inspect", "training", "--map", *WORDS]),

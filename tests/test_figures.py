@@ -41,6 +41,7 @@ OF_A_TEXT = {
     "Attention": lambda m, text: m.attend(text),
     "Attribution": lambda m, text: m.why(text, "."),
     "ChatScore": lambda m, text: m.score_chat([{"question": text, "answer": text}]),
+    "Circuit": lambda m, text: m.circuit(text + " e a", text + " e e", "."),
     "Cuttings": lambda m, text: gptcli.compare_tokenizers(text, [m, "demo"]),
     "Explanation": lambda m, text: m.explain(text),
     "HeadSearch": lambda m, text: m.find_heads(text, to="re"),

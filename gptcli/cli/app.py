@@ -33,6 +33,7 @@ INSPECT_VIEWS = {
     "heads": "inspect_causes",
     "why": "inspect_causes",
     "patch": "inspect_causes",
+    "circuit": "inspect_causes",
     "training": "inspect_training",
     "learn": "inspect_training",
 }

@@ -11,6 +11,7 @@ _FIGURES = {
     "AttentionView": "attention.attention",
     "AttributionView": "causes.attribution",
     "ChatScoreView": "surprise.chat_score",
+    "CircuitView": "circuit.circuit",
     "ContextView": "surprise.context_use",
     "CostView": "architecture.cost",
     "CuttingsView": "tokens.cuttings",
