@@ -1,9 +1,11 @@
 """The wide benchmark's jobs that need a model. Each has a process, and so a peak, of its own."""
 
+import json
 import sys
 import time
 import warnings
 from pathlib import Path
+from statistics import fmean
 
 from measure import median_seconds, serve
 
@@ -12,6 +14,7 @@ from gptcli.checkpoint.loading import load_model
 from gptcli.errors import GptError
 from gptcli.model.cache import cache_bytes
 from gptcli.model.parameters import weight_shapes
+from gptcli.text.tokens import shared_start
 
 
 def sizes(name: str) -> dict[str, int]:
@@ -38,6 +41,15 @@ def start(name: str, corpus: str, tokens: str) -> int:
 def count(name: str, path: str, texts: str) -> int:
     parts = Path(path).read_text(encoding="utf-8").split("\n", int(texts) - 1)
     return sum(map(len, load_model(name).tokenizer.encode_many(parts)))
+
+
+def pair_lengths(name: str, path: str) -> dict[str, float]:
+    """Their number, and their mean tokens: in all, and from the first difference on."""
+    model, lines = gptcli.load(name, bos=True), Path(path).read_text(encoding="utf-8").splitlines()
+    pairs = [model.encode([x["clean"], x["corrupt"]]) for x in map(json.loads, lines)]
+    length = fmean(len(clean) for clean, _ in pairs)
+    shared = fmean(shared_start(*pair) for pair in pairs)
+    return {"count": len(pairs), "length": length, "tail": length - shared}
 
 
 def seconds(name: str, call: str, path: str, new_tokens: str) -> float:

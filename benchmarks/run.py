@@ -21,6 +21,7 @@ from measure import GPT, Timing, busy_cores, in_turns, script, timed
 CLEAN = "When John and Mary went to the old shops, John gave the bag to"
 SHORT = "sono andato a pesca"
 LORA_STEPS = 16
+IG_STEPS = 5
 
 
 def row(work: str, ours: object, peer: object = "", ratio: float = 0, limit: str = "") -> None:
@@ -257,6 +258,26 @@ def experiments(corpus: Path) -> None:
     )
 
 
+def circuit(corpus: Path) -> None:
+    """On the pairs that lie in the corpus's folder, against the arithmetic that EAP-IG needs."""
+    if not (data := corpus.with_name("ioi.jsonl")).exists():
+        row("Circuit", f"skipped: the corpus's folder has no {data.name}")
+        return
+    command = ["inspect", "circuit", "-m", "gpt2", "--bos", "--pairs", data, "--steps", IG_STEPS]
+    ours, gpt2 = timed(*GPT, *command, runs=3), floor_of("gpt2")
+    count, length, tail = script("calls", "pair_lengths", "gpt2", data).json.values()
+    # The clean run, each step forward and back (the first is the corrupt run), and the circuit's.
+    passes, once = Work(1 + 2 * IG_STEPS + 1, "none"), Work(logits="none")
+    whole = gpt2.seconds(passes, count, length)
+    least = gpt2.seconds(once, count, length - tail) + gpt2.seconds(passes, count, tail)
+    row(
+        f"Circuit of {data.name} in GPT-2, whole process",
+        ours,
+        limit=f"{least:.1f} s: gpt {least / ours.seconds:.0%}; "
+        f"{whole:.1f} s if each pair's shared start ran in every pass",
+    )
+
+
 PARTS = {
     f.__name__: f
     for f in (
@@ -270,6 +291,7 @@ PARTS = {
         tokenizing,
         embedding,
         experiments,
+        circuit,
     )
 }
 

@@ -1,8 +1,9 @@
 """Which few edges do a task? Score them all, keep the strongest, and corrupt the rest."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from threading import Lock
 
 import numpy as np
@@ -11,7 +12,7 @@ from gptcli.analysis.edge_scores import EMBED, edge_scores
 from gptcli.analysis.edges import Edges, require_plain_sum, ungrouped
 from gptcli.analysis.graph import Input
 from gptcli.analysis.moments import Moments
-from gptcli.analysis.paired_runs import PairedRuns, require_gap
+from gptcli.analysis.paired_runs import Gap, PairedRuns
 from gptcli.analysis.pairs import Pair, Pairs, PairSet
 from gptcli.arrays import Array, Mask
 from gptcli.checkpoint.loading import Checkpoint
@@ -85,31 +86,32 @@ def find_circuit(model: Checkpoint, pairs: Pairs, sizes: Sequence[int], steps: i
     require_memory(each + 32 * exists.size, "Scoring the edges", "Choose a smaller model.")
 
     kept_runs: dict[int, PairedRuns] = {}
-    scores, ends, tested, lock = Moments(), Moments(), Moments(), Lock()
+    scores, gap, tested, lock = Moments(), Gap(), Moments(), Lock()
 
     def advance(share: float) -> None:
         with lock:
             pairs.advance(share)
 
-    def score(task: tuple[int, list[Pair]]) -> tuple[PairedRuns, Array]:
-        runs = PairedRuns(model, pairs, task[1], list(names))
+    def score(batch: list[Pair]) -> tuple[PairedRuns, Array]:
+        runs = PairedRuns(model, pairs, batch, list(names))
         stepped = partial(advance, _SCORING * runs.size / steps)
         return runs, edge_scores(model, edges, runs, steps, stepped)
 
     def test(task: tuple[int, list[Pair]]) -> Array:
-        runs = kept_runs.pop(task[0], None) or PairedRuns(model, pairs, task[1], list(names))
+        if not (runs := kept_runs.pop(task[0], None)):
+            (runs := PairedRuns(model, pairs, task[1], list(names))).run_corrupt()
         advance((1 - _SCORING) * runs.size)
         return np.hstack([run_circuit(edges, runs, ranks < size) for size in sizes])
 
     at_once = 1 if model.transformer.device.is_gpu else max(memory_limit() // (4 * each), 1)
     with job(config, 2 * steps * pairs.tokens), team(min(at_once, pairs.count)) as workers:
         room, batches = _KEPT_BYTES, partial(pairs.batches, _BATCH_TOKENS, workers.size)
-        for number, (runs, found) in enumerate(workers.map(score, enumerate(batches()))):
+        for number, (runs, found) in enumerate(workers.map(score, batches())):
             scores.add(found[:, exists])
-            ends.add(runs.values)
+            gap.add(runs)
             if (room := room - runs.bytes_held()) > 0:
                 kept_runs[number] = runs
-        require_gap(*ends.mean)
+        gap.check()
         order = np.argsort(-np.abs(scores.mean), kind="stable")
         ranks = np.full(exists.shape, total)
         ranks[exists] = order.argsort()
@@ -118,7 +120,8 @@ def find_circuit(model: Checkpoint, pairs: Pairs, sizes: Sequence[int], steps: i
 
     best = order[: sizes[-1]]
     columns = (x[best].tolist() for x in (*exists.nonzero(), scores.mean, scores.spread))
-    (clean, corrupt), (clean_spread, corrupt_spread) = ends.mean.tolist(), ends.spread.tolist()
+    clean, corrupt = gap.ends.mean.tolist()
+    clean_spread, corrupt_spread = gap.ends.spread.tolist()
     return Circuit(
         clean,
         corrupt,
@@ -166,6 +169,6 @@ def run_circuit(edges: Edges, runs: PairedRuns, kept: Mask) -> Array:
     for layer in range(edges.config.layers):
         taps[f"blocks.{layer}.attn.z"] = Look(partial(keep_heads, layer))
         taps[f"blocks.{layer}.mlp_out"] = Look(partial(keep_mlp, layer))
-    readers: Iterable[Input] = (graph.inputs[n] for n in kept.any(axis=0).nonzero()[0])
+    readers = compress(graph.inputs, kept.sum(axis=0))
     runs.run(chain(taps, edges.shifting(readers, shifts)))
     return runs.measure(runs.corrupt_stream + shifts([graph.logits])[0])

@@ -26,11 +26,14 @@ EMBED = "blocks.0.resid_pre"  # with positions, as the first layer reads it
 def edge_scores(
     model: Checkpoint, edges: Edges, runs: PairedRuns, steps: int, stepped: Callable[[], None]
 ) -> Array:
-    """[pair, node, input]. With enough steps, the edges from `embed` sum to clean − corrupt."""
+    """[pair, node, input]. With enough steps, the edges from `embed` sum to clean − corrupt.
+
+    The first step is the corrupt run, so `runs` need not have made it.
+    """
     graph, layers = edges.graph, range(model.config.layers)
     heads = [_HeadGradients(edges, layer) for layer in layers]
     mlps = [Input(layer, "mlp") for layer in layers]
-    totals = {reader: np.zeros_like(runs.corrupt_stream) for reader in (*mlps, graph.logits)}
+    totals = {reader: np.zeros_like(runs.clean[EMBED]) for reader in (*mlps, graph.logits)}
     for step in range(steps):
         values, slopes = _pass(model, edges, runs, step / steps)
         totals[graph.logits] += slopes["logits"]
@@ -64,8 +67,11 @@ def _pass(
     readers = [reader for reader in edges.graph.inputs[:-1] if reader.head == 0]
     names = list(map(tap_name, readers))
     watching, tracked = tracking([*names, *map(edges.graph.stream_name, readers)])
-    start = runs.corrupt[EMBED] + share * (runs.clean[EMBED] - runs.corrupt[EMBED])
-    end = track(runs.run(chain({EMBED: lambda _: start}, watching)))
+    if share:
+        start = runs.corrupt[EMBED] + share * (runs.clean[EMBED] - runs.corrupt[EMBED])
+        end = track(runs.run(chain({EMBED: lambda _: start}, watching)))
+    else:
+        end = track(runs.run_corrupt(watching))
     output = final_norm(model.transformer, end[:, -1])
     found = gradients(output, runs.directions, [*(tracked[name] for name in names), end])
     values = {name: value_of(x) for name, x in tracked.items()}

@@ -47,7 +47,7 @@ class Graph:
     def upstream(self, reader: Input) -> int:
         """How many of the first nodes have an edge into it."""
         heads = self.heads(reader.layer)
-        return heads.stop if reader.kind == "mlp" and not self.config.parallel else heads.start
+        return int(heads.stop if self._follows_heads(reader) else heads.start)
 
     def edges(self) -> Mask:
         """[node, input]: whether there is one."""
@@ -55,8 +55,10 @@ class Graph:
 
     def stream_name(self, reader: Input) -> str:
         """The activation that a head or an MLP reads."""
-        is_later = reader.kind == "mlp" and not self.config.parallel
-        return f"blocks.{reader.layer}.resid_{'mid' if is_later else 'pre'}"
+        return f"blocks.{reader.layer}.resid_{'mid' if self._follows_heads(reader) else 'pre'}"
+
+    def _follows_heads(self, reader: Input) -> bool:
+        return reader.kind == "mlp" and not self.config.parallel
 
     def parse_inputs(self, text: str) -> list[Input]:
         """ "9.9.q,mlp10,logits". A head alone is its three inputs, and 9.*.q is a layer's."""

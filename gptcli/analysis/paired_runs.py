@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gptcli.analysis.moments import Moments
 from gptcli.analysis.pairs import Pair, Pairs
 from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Checkpoint
-from gptcli.errors import UsageError
+from gptcli.engine.autograd import value_of
+from gptcli.engine.ops import finite
+from gptcli.errors import UsageError, note
 from gptcli.model.cache import Cache, cache_bytes
-from gptcli.model.taps import Taps, capture
+from gptcli.model.taps import Taps, capture, chain
 from gptcli.model.transformer import final_norm, forward
 from gptcli.running.batching import pad_left
 
@@ -36,10 +39,17 @@ class PairedRuns:
         self.contrasts = pairs.contrasts(batch, clean_stream[:, -1])
         self.directions = np.stack([wanted.direction for wanted in self.contrasts])
 
-        self._ids = corrupt[:, shared:]
-        taps, self.corrupt = capture(names)
-        self.corrupt_stream = self.run(taps)
-        self.values = np.hstack([self.measure(x) for x in (clean_stream, self.corrupt_stream)])
+        self._ids, self._names = corrupt[:, shared:], names
+        self._clean_values = self.measure(clean_stream)
+
+    def run_corrupt(self, watching: Taps | None = None) -> Array:
+        """Once, before any run with changes. `watching` may track it, for its gradients."""
+        taps, kept = capture(self._names)
+        stream = self.run(chain(taps, watching or {}))
+        self.corrupt: dict[str, Array] = {name: value_of(x) for name, x in kept.items()}
+        self.corrupt_stream: Array = finite(value_of(stream))
+        self.values = np.hstack([self._clean_values, self.measure(self.corrupt_stream)])
+        return stream
 
     def run(
         self,
@@ -71,20 +81,37 @@ class PairedRuns:
         return start + 2 * sum(array.nbytes for array in self.corrupt.values())
 
 
-def require_gap(clean: float, corrupt: float) -> None:
-    if abs(clean - corrupt) < 1e-5:
-        raise UsageError(
-            "The clean and the corrupt texts give the same logit difference, so no patch can "
-            "restore it."
-        )
+class Gap:
+    """The clean and the corrupt logit differences. Effects are shares of the gap between them."""
+
+    def __init__(self) -> None:
+        self.ends, self._gaps = Moments(), Moments()
+
+    def add(self, runs: PairedRuns) -> None:
+        self.ends.add(runs.values)
+        self._gaps.add(runs.values[:, 0] - runs.values[:, 1])
+
+    def check(self) -> None:
+        gap, count = float(self._gaps.mean), self._gaps.count
+        if abs(gap) < 1e-5:
+            raise UsageError(
+                "The clean and the corrupt texts give the same logit difference, so no patch can "
+                "restore it."
+            )
+        if count > 1 and gap < 2 * (error := self._gaps.spread / count**0.5):
+            note(
+                f"The clean texts do not clearly favour the target: the gap is {gap:+.2g}, with a "
+                f"standard error of {error:.2g}. The model may not do this task, or the pairs may "
+                "be the wrong way round."
+            )
 
 
 class _SharedStart(Cache):
-    """Some rows of a cache. It is only read, so threads may share it and gradients pass through."""
+    """A cache that is only read, so threads may share it and gradients can pass through it."""
 
     def __init__(self, start: Cache, rows: list[int]) -> None:
         self.store, self.device, self.length = start.store, start.device, start.length
-        self._rows = rows
+        self._rows = rows if len(rows) > start.store.shape[2] else slice(None)  # no copy for one
 
     def extend(self, layer: int, k: Array, v: Array) -> tuple[Array, Array]:
         keys, values = (self.store[layer, part][self._rows] for part in range(2))

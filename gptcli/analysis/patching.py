@@ -13,7 +13,7 @@ import numpy as np
 from gptcli.analysis.edges import Edges, require_plain_sum, ungrouped
 from gptcli.analysis.graph import QKV, Graph, Input
 from gptcli.analysis.moments import Moments
-from gptcli.analysis.paired_runs import PairedRuns, require_gap
+from gptcli.analysis.paired_runs import Gap, PairedRuns
 from gptcli.analysis.pairs import Pairs, PairSet
 from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.loading import Checkpoint
@@ -67,12 +67,13 @@ def patch(model: Checkpoint, pairs: Pairs, by: By = "position", to: str | None =
     names = [f"blocks.{layer}.{site}" for layer in range(config.layers) for site in sites]
     columns = {"position": len(pairs.longest.clean), "mlp": 1}.get(by, config.heads)
 
-    ends, gains = Moments(), Moments()
+    gap, gains = Gap(), Moments()
     for batch in pairs.batches(_BATCH_TOKENS // 2):
         runs = PairedRuns(model, pairs, batch, names)
-        ends.add(runs.values)
-        if ends.count == pairs.count:
-            require_gap(*ends.mean)
+        runs.run_corrupt()
+        gap.add(runs)
+        if gap.ends.count == pairs.count:
+            gap.check()
         # Before the first difference, a patch changes nothing.
         count, tokens = runs.length if by == "position" else columns, runs.size * runs.length
         groups = np.array_split(np.arange(count), min(-(-count * tokens // _BATCH_TOKENS), count))
@@ -84,7 +85,7 @@ def patch(model: Checkpoint, pairs: Pairs, by: By = "position", to: str | None =
                 pairs.advance(runs.size / len(tasks))
         gains.add(gain)
 
-    (clean, corrupt), labels = ends.mean.tolist(), model.tokenizer.labels
+    (clean, corrupt), labels = gap.ends.mean.tolist(), model.tokenizer.labels
     return Patching(
         by,
         labels(pairs.longest.clean),
@@ -96,7 +97,7 @@ def patch(model: Checkpoint, pairs: Pairs, by: By = "position", to: str | None =
         [reader.name for reader in readers],
         pairs.about,
         gains.spread / abs(clean - corrupt),
-        *ends.spread.tolist(),
+        *gap.ends.spread.tolist(),
     )
 
 
@@ -118,8 +119,12 @@ class _Patches:
         clean = self.runs.clean[self.site]
         copies = activation.copy().reshape(len(self.places), *clean.shape)
         for copy, place in zip(copies, self.places, strict=True):
-            at = {"position": np.s_[:, place], "mlp": np.s_[:]}.get(self.by, np.s_[:, :, place])
-            copy[at] = clean[at]
+            if self.by == "position":
+                copy[:, place] = clean[:, place]
+            elif self.by == "mlp":
+                copy[:] = clean
+            else:
+                copy[:, :, place] = clean[:, :, place]
         return copies.reshape(activation.shape)
 
     def copied(self, array: Array) -> Array:

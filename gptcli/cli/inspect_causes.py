@@ -73,7 +73,7 @@ def why_command(
       gpt inspect why "il gatto mangia il" --target topo
       gpt inspect why "il gatto mangia il" --target topo --versus cane
       gpt inspect why "il gatto mangia il" --target topo --method integrated-gradients
-      gpt inspect why --pairs examples/nomi.jsonl
+      gpt inspect why --pairs examples/accordo.jsonl
     """
     from gptcli.views.causes import AttributionView
 
@@ -124,7 +124,7 @@ def patch_command(
     Examples:
       gpt inspect patch "il gatto mangia il" "il re mangia il" --target topo --versus pane
       gpt inspect patch "il gatto mangia il" "il re mangia il" --target topo --by head
-      gpt inspect patch --pairs examples/nomi.jsonl --to logits
+      gpt inspect patch --pairs examples/accordo.jsonl --to logits
     """
     from gptcli.text.reading import read_argument
     from gptcli.views.causes import PatchingView
@@ -166,8 +166,8 @@ def circuit_command(
 
     \b
     Examples:
-      gpt inspect circuit --pairs examples/nomi.jsonl
-      gpt inspect circuit --pairs examples/nomi.jsonl --edges 10 --edges 40 -o circuit.html
+      gpt inspect circuit --pairs examples/accordo.jsonl
+      gpt inspect circuit --pairs examples/accordo.jsonl --edges 10 --edges 40 -o circuit.html
     """
     from gptcli.text.reading import read_argument
     from gptcli.views.circuit import CircuitView

@@ -65,7 +65,9 @@ class AttributionView(View):
     def draw(self, width: int) -> Drawing:
         r, parts, shares = self.result, self.parts(), self.token_shares()
         most, spreads = max(map(abs, parts.values())) or 1, self.spreads()
-        yield from (title(self.heading()), *map(caption, self.findings()), "")
+        yield title(self.heading())
+        yield from map(caption, self.findings())
+        yield ""
         yield table(
             ("written by", ">share", *[""] * bool(r.pairs), ""),
             (

@@ -57,7 +57,7 @@ class CircuitView(View):
                         edge.from_,
                         "→",
                         edge.to,
-                        with_spread(r, edge.score, edge.spread, "+.2f"),
+                        with_spread(r, edge.score, edge.spread, self.form),
                         signed_bar(edge.score / most, width - 44),
                     ]
                     for edge in strongest
@@ -67,6 +67,12 @@ class CircuitView(View):
             yield table(("node", "", "reads"), self._readers())
             yield caption(self.some(_LISTED) + "A negative edge works against the target.")
         yield caption(METHOD)
+
+    @property
+    def form(self) -> str:
+        """Of a score, with decimals enough for edges far weaker than the strongest."""
+        most = abs(self.result.edges[0].score)
+        return f"+.{2 + (most < 2) + (most < 0.2)}f"
 
     def heading(self) -> str:
         r = self.result
@@ -114,7 +120,7 @@ class CircuitView(View):
             sources = (
                 Text.assemble(
                     (edge.from_, BLUE if edge.score >= 0 else ORANGE),
-                    (f"({edge.score:+.2f})", GREY),
+                    (f"({edge.score:{self.form}})", GREY),
                 )
                 for edge in edges
             )

@@ -29,7 +29,7 @@ def circuit(view: CircuitView) -> Figure:
         note = "A thicker line is a larger score. Point at a node to see its edges alone."
         sections.append(Section(_network(view), "The graph", view.some(_DRAWN) + note))
         rows = [
-            [name, ", ".join(f"{edge.from_} ({edge.score:+.2f})" for edge in edges)]
+            [name, ", ".join(f"{edge.from_} ({edge.score:{view.form}})" for edge in edges)]
             for name, edges in view.inputs(_LISTED).items()
         ]
         table = Table(("input", "reads"), rows)
@@ -39,7 +39,7 @@ def circuit(view: CircuitView) -> Figure:
 
 def _network(view: CircuitView) -> Network:
     def link(edge: Edge) -> Link:
-        score = with_spread(view.result, edge.score, edge.spread, "+.3f")
+        score = with_spread(view.result, edge.score, edge.spread, view.form)
         kind, label = _INTO.get(edge.to[-1], _PLAIN), f"{edge.from_} → {edge.to}: {score}"
         return Link(edge.from_, node_of(edge.to), kind, edge.score, label)
 
