@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import DECODERS, ROOT, SHAPES, saved_model, uncoloured
+from helpers import ROOT, SHAPES, saved_model, uncoloured
 from lesson import PAGE, Lesson
 from numpy.testing import assert_allclose
 from pairs import random_pairs
@@ -24,6 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::gptcli.errors.Note")
 
 ACCORDO = ROOT / "examples/accordo.jsonl"
 PAIRS = random_pairs()
+PLAIN_SUMS = ["default", "gpt2", "microgpt", "llama3", "qwen2", "qwen3", "pythia", "sinusoidal"]
 GOOD = {"clean": "il gatto mangia il", "corrupt": "il re mangia il", "target": "topo"}
 
 
@@ -43,7 +44,7 @@ def written(*records, name="pairs.jsonl"):
     return name
 
 
-@pytest.mark.parametrize("shape", DECODERS)
+@pytest.mark.parametrize("shape", PLAIN_SUMS)
 def test_all_edges_give_the_clean_run_and_none_the_corrupt(shape):
     model = tiny(shape, ablate="0.1,mlp1.3", steer="a - e")
     found = model.circuit(pairs=PAIRS, edges=[0, 9, 10**6], steps=1)

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from gptcli.analysis.contrast import Contrast, contrast, targets
-from gptcli.analysis.edges import require_plain_sum
+from gptcli.analysis.edges import no_plain_sum
 from gptcli.analysis.input_gradients import FIRST_POINTS, TOLERANCE, integrated_gradients, log_score
 from gptcli.analysis.moments import Moments
 from gptcli.analysis.occlusion import occluded_scores, worth_measuring
@@ -31,6 +31,7 @@ Method = Literal["occlusion", "integrated-gradients"]
 _SUBSTITUTES = 4  # for each token. Any single one has a meaning of its own, which would show.
 _WORK = 1e12  # arithmetic operations, for the input tokens' shares: some seconds
 _BATCH_TOKENS = 512
+_ROUNDING = 0.01  # of the shares' total size: what their sum may miss, as it does in bfloat16
 _MOST_POINTS, _FAIR_POINTS = 256, 64  # on one path of integrated gradients
 
 
@@ -93,12 +94,12 @@ def attribute(
 ) -> Attribution:
     named = targets(model, text, target, versus)
     tokens, model, config = model.read(text), model.resident(), model.config
-    require_plain_sum(model)
     (taps, last), is_edited = _at_last_token(config), bool(model.transformer.edits)
     ids, cache = np.array(tokens.ids), Cache(config, 1, len(tokens), model.transformer.device)
     stream = forward(model.transformer, ids[None], cache=cache, taps=taps)[0, -1]
     wanted = contrast(model, named, stream)
     score = float(log_score(model, stream[None], wanted)[0])
+    (by_part,) = _shares(model, last, stream[None], wanted.direction[None])
 
     others = substitutes(model.tokenizer, ids, _SUBSTITUTES, seed)
     in_matrices, for_each_key = flops_a_token(config)
@@ -118,7 +119,7 @@ def attribute(
         wanted.target,
         wanted.versus,
         float(wanted.measure(model, stream)),
-        _components(model.config, _shares(model, last, stream[None], wanted.direction[None])[0]),
+        _components(config, by_part),
         [
             TokenShare(label, tokens.ids[at], *measured.get(at, (None, None, None)))
             for at, label in enumerate(tokens.labels)
@@ -133,7 +134,6 @@ def attribute(
 def attribute_pairs(model: Checkpoint, pairs: Pairs) -> Attribution:
     """The parts' mean shares. Different texts have different tokens, so those get none."""
     model = model.resident()
-    require_plain_sum(model)
 
     def run(batch: list[Pair]) -> tuple[Array, Array]:
         ids, padding = pad_left([pair.clean for pair in batch])
@@ -211,6 +211,7 @@ def _shares(model: Checkpoint, last: dict[str, Array], streams: Array, direction
     """[batch, component]. The stream is a sum of parts. With the final norm's scale held fixed, so
     is the logit."""
     config, weights = model.config, model.transformer.weights
+    logits_read = final_norm(model.transformer, streams)
     reading = directions * widened(weights.get("ln_final.weight", np.ones(1, np.float32)))
     if config.final_norm:
         if config.norm == "layer":
@@ -232,7 +233,11 @@ def _shares(model: Checkpoint, last: dict[str, Array], streams: Array, direction
         if layer:
             added = last[block + "resid_pre"] - last[f"blocks.{layer - 1}.resid_post"]
             steering += np.vecdot(added, reading)
-    return np.column_stack([*shares, biases, steering])
+    table = np.column_stack([*shares, biases, steering])
+    missing = np.vecdot(logits_read, directions) - table.sum(axis=1)
+    if np.abs(missing).sum() > _ROUNDING * np.abs(table).sum():
+        raise no_plain_sum(model)
+    return table
 
 
 def _components(config: Config, shares: Array, spreads: Array | None = None) -> list[Component]:

@@ -71,7 +71,7 @@ class Circuit(Result):
 
 def find_circuit(model: Checkpoint, pairs: Pairs, sizes: Sequence[int], steps: int) -> Circuit:
     model = ungrouped(model.resident())
-    require_plain_sum(model, inputs=True)
+    require_plain_sum(model)
     edges, config = Edges(model), model.config
     graph, exists = edges.graph, edges.graph.edges()
     total = int(exists.sum())

@@ -103,8 +103,8 @@ def ungrouped(model: Checkpoint) -> Checkpoint:
     return replace(model, transformer=replace(model.transformer, config=config, weights=weights))
 
 
-def require_plain_sum(model: Checkpoint, *, inputs: bool = False) -> None:
-    """Run the first block, and see that its parts add up; with `inputs`, that they read alike."""
+def require_plain_sum(model: Checkpoint) -> None:
+    """Run the first block, and see that its parts add up, and that they read as `Edges` says."""
     edges, config = Edges(model), model.config
     taps, kept = capture(name for name in activation_names(config) if name.startswith("blocks.0."))
     plain = replace(model.transformer, edits={}, precision="float32")
@@ -117,12 +117,9 @@ def require_plain_sum(model: Checkpoint, *, inputs: bool = False) -> None:
     parts = kept["blocks.0.resid_pre"] + edges.written(0, kept["blocks.0.attn.z"]).sum(axis=0)
     parts += edges.vectors.get("blocks.0.attn.out.bias", 0) + kept["blocks.0.mlp_out"]
     if not agree(parts, stream):
-        raise GptError(
-            f"The stream of {model.name} is no plain sum of what its heads and MLPs write: its "
-            "blocks normalise or scale it on the way. `inspect patch` works without --to."
-        )
+        raise no_plain_sum(model)
     last = config.heads - 1
-    for reader in [*(Input(0, kind, last) for kind in QKV), Input(0, "mlp")] * inputs:
+    for reader in [*(Input(0, kind, last) for kind in QKV), Input(0, "mlp")]:
         theirs = kept.get(tap_name(reader))
         if theirs is None or not agree(
             edges.read(reader, kept[edges.graph.stream_name(reader)]),
@@ -132,6 +129,13 @@ def require_plain_sum(model: Checkpoint, *, inputs: bool = False) -> None:
                 f"In {model.name}, {reader.name} does not read the stream through a norm and a "
                 "matrix of its own, so its edges cannot be told apart."
             )
+
+
+def no_plain_sum(model: Checkpoint) -> GptError:
+    return GptError(
+        f"The stream of {model.name} is no plain sum of what its heads and MLPs write: its blocks "
+        "normalise or scale it on the way. `inspect patch` works without --to."
+    )
 
 
 def _is_matrix(weight: Array) -> bool:

@@ -114,7 +114,7 @@ class Pairs:
             self._notes.add(message)
             note(message)
         else:
-            note("So it is with more of the names in these pairs.")
+            note("More of these pairs' answers take several tokens, and the first stands for each.")
 
 
 def _tail(clean: list[int], corrupt: list[int]) -> int:

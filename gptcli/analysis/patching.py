@@ -61,7 +61,7 @@ def patch(model: Checkpoint, pairs: Pairs, by: By = "position", to: str | None =
         raise UsageError(f"With --by {by}, nothing comes before {to}.")
     model = ungrouped(model.resident()) if readers or by in ("k", "v") else model.resident()
     if readers:
-        require_plain_sum(model, inputs=True)
+        require_plain_sum(model)
     run_patches = partial(_along_paths, Edges(model), readers) if readers else _in_place
     sites = {_SITES[by], "resid_post", *(["attn.z"] if readers and by in QKV else [])}
     names = [f"blocks.{layer}.{site}" for layer in range(config.layers) for site in sites]

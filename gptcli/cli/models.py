@@ -1,5 +1,6 @@
 """The options that choose a model, and those that change it for one run."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import gptcli
+from gptcli.cli import terminal
 from gptcli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -105,7 +107,11 @@ class Running(Reading):
 
     def load(self, name: str | None = None, quantize: Literal["int8"] | None = None) -> "GPT":
         options = {key: value for key, value in vars(self).items() if key != "model"}
-        return gptcli.load(name or self.name(), quantize=quantize, **options)
+        with ExitStack() as stack:
+            if self.ablate_with:  # a large file takes a while
+                bar = stack.enter_context(terminal.progress("taking the means"))
+                bar.add_task("", total=None)
+            return gptcli.load(name or self.name(), quantize=quantize, **options)
 
 
 Quantize = Annotated[
