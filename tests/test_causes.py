@@ -63,7 +63,7 @@ def test_a_score_is_the_slope_of_its_edge_patched_alone(shape, monkeypatch):
     model, pair = tiny(shape), PAIRS[0]
     table, near, far = model.weights["embed.weight"].copy(), pair["clean"][3], pair["corrupt"][3]
     table[far] = table[near] + 0.01 * table[far]
-    monkeypatch.setattr(transformer, "embed", lambda run, ids, positions: table[ids])
+    monkeypatch.setattr(transformer, "embed", lambda run, ids, *_: table[ids])
     scores = {(x.from_, x.to): x.score for x in model.circuit(**pair, edges=999, steps=2).edges}
     size = max(map(abs, scores.values()))
     for reader in ("1.2.q", "1.1.k", "1.3.v", "mlp1", "logits"):

@@ -41,7 +41,7 @@ def attribution(view: AttributionView) -> Figure:
         ranges=[(result.tokens[i].low or 0, result.tokens[i].high or 0) for i in shares],
         range_name="range over the random tokens",
     )
-    note = " ".join([*view.findings(), PARTS_NOTE])
+    note = " ".join([PARTS_NOTE, *view.findings()])
     sections = [Section(by_part, "Which parts wrote it", note, half=True)]
     if shares:
         notes = " ".join(view.token_notes())

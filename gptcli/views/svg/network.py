@@ -56,7 +56,7 @@ class Network:
                 fill="none",
                 stroke=colour,
                 stroke_width=max(_THICKEST * strength, 0.8),
-                stroke_opacity=min(0.15 + 1.3 * strength, 0.9),
+                stroke_opacity=min(0.25 + 1.2 * strength, 0.9),
                 stroke_dasharray="7 4" if link.weight < 0 else None,
                 class_=f"link at-{numbers[link.start]} at-{numbers[link.end]}",
             )
