@@ -77,7 +77,7 @@ class Attribution(Result):
     method: Method  # of the tokens' shares
     score: float  # what they explain: the logit difference, or with no `versus`, log p(target)
     completeness: Completeness | None  # for integrated gradients
-    unedited: float | None  # the logit difference without the ablation or steering, if there is any
+    unedited: float | None = None  # the logit difference without any ablation or steering
     pairs: PairSet | None = None  # if so, the numbers are means, and `tokens` is empty
     spread: float = 0.0  # of the logit difference
     accuracy: float | None = None  # the share of pairs in which the target leads `versus`

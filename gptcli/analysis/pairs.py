@@ -78,7 +78,7 @@ class Pairs:
             # A shared start runs only once, but its keys and values take room.
             sizes = [max(pair.tail, len(pair.clean) // 8) for pair in window]
             count = workers * math.ceil(sum(sizes) / (tokens * workers))
-            even = sum(sizes) // count + max(sizes)
+            even = math.ceil(sum(sizes) / count) + max(sizes) - 1  # so that none is left over
             for group in by_length([range(size) for size in sizes], even):
                 yield [window[index] for index in group]
 
