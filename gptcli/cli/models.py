@@ -1,11 +1,14 @@
 """The options that choose a model, and those that change it for one run."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 import gptcli
+from gptcli.cli import terminal
 from gptcli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -74,7 +77,13 @@ class Reading(Choice):
 class Running(Reading):
     ablate: Annotated[
         list[str] | None,
-        typer.Option(metavar="HEADS", help="Zero these heads' outputs, as in 9.9,9.6."),
+        typer.Option(
+            metavar="PARTS", help="Zero these heads, MLPs or neurons, as in 9.9,8.*,mlp0,mlp3.1204."
+        ),
+    ] = None
+    ablate_with: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Give them their mean over this file's texts instead."),
     ] = None
     steer: Annotated[
         str | None,
@@ -98,7 +107,11 @@ class Running(Reading):
 
     def load(self, name: str | None = None, quantize: Literal["int8"] | None = None) -> "GPT":
         options = {key: value for key, value in vars(self).items() if key != "model"}
-        return gptcli.load(name or self.name(), quantize=quantize, **options)
+        with ExitStack() as stack:
+            if self.ablate_with:  # a large file takes a while
+                bar = stack.enter_context(terminal.progress("taking the means"))
+                bar.add_task("", total=None)
+            return gptcli.load(name or self.name(), quantize=quantize, **options)
 
 
 Quantize = Annotated[
