@@ -26,6 +26,7 @@ class Flags(TypedDict, total=False):
     raw: bool | None
     allow_special: bool | None
     lines: bool | None
+    answer_after: str | None
     encoding: str | None
     from_: Place | None
     lora: int | None
@@ -45,6 +46,7 @@ class Flags(TypedDict, total=False):
     dropout: float | None
     seed: int | None
     checkpoint_every: float | str | None
+    snapshots: int | None
 
 
 def train(

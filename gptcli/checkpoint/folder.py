@@ -16,6 +16,7 @@ from gptcli.files import flush_to_disk, remove
 
 FORMAT_KEY, FORMAT = "gptcli_format", 1
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+STATE, SNAPSHOTS = "run.json", "snapshots"
 _SAVING, _SAVED = ".saving", ".saved"
 _BORROWED = ("config.json", "modules.json")  # from an adapter's base
 
@@ -26,10 +27,10 @@ class Folder:
     base: "Folder | None" = None  # of an adapter: the model that it changes
 
     def file(self, name: str) -> Path:
-        # A run's adapter/ is saved in one set with the folder above it.
-        for pending in (self.path / _SAVED, self.path.parent / _SAVED / self.path.name):
-            if (pending / name).exists():
-                return pending / name
+        # A run's adapter/ and snapshots/STEP/ are saved in one set with the run's own files.
+        for root in (self.path, *self.path.parents[:2]):
+            if (pending := root / _SAVED / self.path.relative_to(root) / name).exists():
+                return pending
         is_borrowed = self.base and name.endswith(_BORROWED) and not (self.path / name).exists()
         return self.base.file(name) if self.base and is_borrowed else self.path / name
 
@@ -69,6 +70,19 @@ class Folder:
             return FORMAT_KEY in self.json("config.json")
         return False
 
+    def snapshots(self) -> "dict[int, Folder]":
+        """The whole models that `gpt train --snapshots` kept, by step, less any deleted since."""
+        steps = self.json(STATE).get("snapshots", []) if self.is_ours else []
+        if not (isinstance(steps, list) and all(type(step) is int for step in steps)):
+            raise GptError(f"{self.file(STATE)} is damaged: it does not list the snapshots' steps.")
+        listed = {step: Folder(self.path / SNAPSHOTS / str(step)) for step in steps}
+        return {step: folder for step, folder in listed.items() if folder.has("config.json")}
+
+    def discard(self, inner: Path) -> None:
+        """Remove a folder of this one's. What a crash leaves of it goes with the next save."""
+        inner.rename(self.path / _SAVING)
+        remove(self.path / _SAVING)
+
     @contextmanager
     def saving(self) -> Iterator[Path]:
         """Yield a folder to write files in. They replace their namesakes if the block succeeds."""
@@ -93,7 +107,8 @@ class Folder:
             # Other programs take a folder with config.json for a model, so that moves last.
             for file in sorted(saved.rglob("*"), key=lambda file: file.name == "config.json"):
                 if file.is_file():
-                    (place := self.path / file.relative_to(saved)).parent.mkdir(exist_ok=True)
+                    place = self.path / file.relative_to(saved)
+                    place.parent.mkdir(parents=True, exist_ok=True)
                     file.replace(place)
             remove(saved)
             flush_to_disk(self.path)

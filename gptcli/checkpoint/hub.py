@@ -1,5 +1,6 @@
 """Models from Hugging Face, in its usual cache. A cached model touches no network."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -29,14 +30,15 @@ _SENTENCE_FILES = (
     "config_sentence_transformers.json",
     "modules.json",
 )
-_PATIENCE = 30, 5  # seconds: for a model, and for a file that a cached one may do without
+_PATIENCE = 30  # seconds
+_SHORT_PATIENCE = 5  # for a file that a cached model may do without
 
 
-def fetch(repository: str, *, weights: bool) -> Folder:
-    folder = _cached(repository)
+def fetch(repository: str, *, weights: bool, revision: str = "main") -> Folder:
+    folder = _cached(repository, revision)
     if not (folder and _can_run(folder, weights)):
-        with _explaining(repository):
-            return _download(repository, weights)
+        with _explaining(repository, revision):
+            return _download(repository, weights, revision, _PATIENCE)
     is_settled = _complete(folder, _SETTINGS) or _is_known(folder, "tokenizer_config.json")
     if not is_settled and vocabulary_files(folder.has):
         raise GptError(_incomplete(folder, "its tokenizer's settings"))
@@ -71,7 +73,9 @@ def _complete(folder: Folder, names: tuple[str, ...]) -> bool:
         return True
     if not constants.HF_HUB_OFFLINE and (repository := repository_of(folder)):
         with suppress(GptError), _explaining(repository):
-            _download(repository, weights=False, revision=folder.path.name)
+            _download(
+                repository, weights=False, revision=folder.path.name, patience=_SHORT_PATIENCE
+            )
             return True
     return False
 
@@ -84,11 +88,13 @@ def _absence(folder: Folder, name: str) -> Path:
     return folder.path.parent.parent / ".no_exist" / folder.path.name / name
 
 
-def _cached(repository: str) -> Folder | None:
+def _cached(repository: str, revision: str) -> Folder | None:
     """Found by the cache's documented layout: importing the download code takes 0.3 s."""
     root = Path(constants.HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
+    if re.fullmatch("[0-9a-f]{40}", revision):  # a commit
+        return Folder(root / "snapshots" / revision)
     with suppress(OSError):
-        return Folder(root / "snapshots" / (root / "refs" / "main").read_text().strip())
+        return Folder(root / "snapshots" / (root / "refs" / revision).read_text().strip())
     return None
 
 
@@ -103,12 +109,12 @@ def _can_run(folder: Folder, weights: bool) -> bool:
     return folder.has("config.json") and (folder.has(WEIGHTS) or sharded)
 
 
-def _download(repository: str, weights: bool, revision: str | None = None) -> Folder:
+def _download(repository: str, weights: bool, revision: str, patience: int) -> Folder:
     """Only the files needed. Those that mark a model as ready come last."""
     from huggingface_hub import hf_hub_download, model_info
 
     # One request, with no retries: being offline should be reported at once.
-    info = model_info(repository, revision=revision or "main", timeout=_PATIENCE[bool(revision)])
+    info = model_info(repository, revision=revision, timeout=patience)
     offered = [file.rfilename for file in info.siblings or []]
     vocabulary = vocabulary_files(offered.__contains__)
     has_weights = WEIGHTS in offered or INDEX in offered
@@ -129,17 +135,18 @@ def _download(repository: str, weights: bool, revision: str | None = None) -> Fo
     if weights:
         _, config = read_config(folder.json("config.json"))  # refuse before the long download
         require_memory(2 * count_parameters(config), repository, "Choose a smaller model.")
-        hf_hub_download(repository, WEIGHTS if WEIGHTS in offered else INDEX)
+        hf_hub_download(repository, WEIGHTS if WEIGHTS in offered else INDEX, revision=revision)
         for name in [] if WEIGHTS in offered else shard_names(folder):
-            hf_hub_download(repository, name)
+            hf_hub_download(repository, name, revision=revision)
     return folder
 
 
 @contextmanager
-def _explaining(repository: str) -> Iterator[None]:
+def _explaining(repository: str, revision: str = "main") -> Iterator[None]:
     """Tell a gated model, a wrong name and a missing network apart."""
     from huggingface_hub import errors
 
+    whole = repository if revision == "main" else f"{repository}@{revision}"
     try:
         yield
     except GptError:
@@ -151,6 +158,11 @@ def _explaining(repository: str) -> Iterator[None]:
                 f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, "
                 "then run `hf auth login`."
             )
+        elif isinstance(cause, errors.RevisionNotFoundError):
+            problem = (
+                f"{repository} has no revision {revision!r}. After @ comes a branch, a tag or a "
+                "commit, as the model's page lists them."
+            )
         elif isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError):
             problem = (
                 f"There is no model {repository!r}, here or on Hugging Face. "
@@ -159,14 +171,14 @@ def _explaining(repository: str) -> Iterator[None]:
         elif isinstance(cause, errors.HfHubHTTPError):
             status = cause.response.status_code
             problem = (
-                f"Hugging Face would not serve {repository} (HTTP {status}). Check "
+                f"Hugging Face would not serve {whole} (HTTP {status}). Check "
                 "the name, or try later."
             )
         elif isinstance(cause, OSError) and not isinstance(cause, ConnectionError):
-            problem = f"Downloading {repository} failed: {cause}"
+            problem = f"Downloading {whole} failed: {cause}"
         else:
             problem = (
-                f"{repository} is not in the cache, and Hugging Face cannot be reached: "
+                f"{whole} is not in the cache, and Hugging Face cannot be reached: "
                 f"are you offline? ({cause or error})"
             )
         raise GptError(problem) from None

@@ -25,6 +25,8 @@ ALIASES = {
     "bert-base-multilingual-cased": "google-bert/bert-base-multilingual-cased",
 }
 _MOST_ADAPTERS = 4  # one on top of another
+_STEPS_NAMED = 12
+_REVISION = re.compile(r"\w[\w.+-]{0,99}(/\w[\w.+-]{0,99}){0,4}", re.ASCII)
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
@@ -73,7 +75,8 @@ def _is_model(folder: Folder) -> bool:
     )
 
 
-def _find(name: str, weights: bool) -> Folder:
+def _find(name: str, weights: bool, revision: str | None = None) -> Folder:
+    """`revision` is what followed an @. A folder whose own name holds one comes first."""
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises on ~nobody
     bare = Path(name).name == name
     places = [path, MODELS / name] if bare else [path]
@@ -83,15 +86,38 @@ def _find(name: str, weights: bool) -> Folder:
             f"{name} is ambiguous: it is both an alias and a local model. "
             f"Write ./{local[0]} or {ALIASES[name] or DEMO}."
         )
-    if local:
-        return Folder(local[0])
-    if name == "demo":
-        return Folder(DEMO)
+    if local or name == "demo":
+        folder = Folder(local[0] if local else DEMO)
+        return _snapshot(name, folder, revision) if revision else folder
+    model, version = split_version(name)
+    if version is not None and not (revision or any(map(Path.exists, places))):
+        return _find(model, weights, version)
     if name not in ALIASES:
         _refuse_unless_on_hub(name, places, bare)
     from gptcli.checkpoint.hub import fetch
 
-    return fetch(ALIASES.get(name, name), weights=weights)
+    if revision and not _REVISION.fullmatch(revision):
+        raise UsageError(f"{revision!r} is not the name of a branch, a tag or a commit.")
+    return fetch(ALIASES.get(name, name), weights=weights, revision=revision or "main")
+
+
+def split_version(name: str) -> tuple[str, str | None]:
+    """MODEL@STEP, or OWNER/NAME@REVISION, in its two parts."""
+    model, _, version = name.rpartition("@")
+    return (model, version) if model and version else (name, None)
+
+
+def _snapshot(name: str, folder: Folder, step: str) -> Folder:
+    if not (kept := folder.snapshots()):
+        raise GptError(f"{name} has no snapshots. `gpt train --snapshots N` keeps them.")
+    if found := {str(at): each for at, each in kept.items()}.get(step):
+        return found
+    wanted = int(step) if re.fullmatch("[0-9]{1,12}", step) else 0
+    nearest = sorted(sorted(kept, key=lambda at: abs(at - wanted))[:_STEPS_NAMED])
+    which = "The nearest are" if len(kept) > len(nearest) else "It has them"
+    raise GptError(
+        f"{name} has no snapshot at step {step}. {which} at {', '.join(map(str, nearest))}."
+    )
 
 
 def local_names() -> list[str]:

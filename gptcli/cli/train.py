@@ -51,6 +51,10 @@ class Flags:
     lines: Annotated[
         bool | None, typer.Option("--lines", help="Each line is a document, as in a list of names.")
     ] = None
+    answer_after: Annotated[
+        str | None,
+        _option("MARK", "With --lines: learn only what follows this mark, and report accuracy."),
+    ] = None
     source: Annotated[str | None, _option("MODEL", "Fine-tune this model.", "--from")] = None
     lora: Annotated[
         int | None,
@@ -81,6 +85,9 @@ class Flags:
     ] = None
     checkpoint_every: Annotated[
         str | None, _option("DURATION", "Time between saves. [default: 40s]")
+    ] = None
+    snapshots: Annotated[
+        int | None, _option("N", "Keep N whole models along the run, for -m MODEL@STEP.")
     ] = None
     encoding: Encoding = None
 

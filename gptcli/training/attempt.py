@@ -17,7 +17,7 @@ from gptcli.engine.ops import beside, widened
 from gptcli.engine.ranks import Ranks
 from gptcli.errors import GptError, NotNumbers, note
 from gptcli.model.parameters import count_parameters
-from gptcli.training import data_parallel, record, verdict, workspace
+from gptcli.training import data_parallel, record, snapshots, verdict, workspace
 from gptcli.training.evaluation import Evaluator
 from gptcli.training.events import Event, Progress, Saved, Trained
 from gptcli.training.loop import Tally
@@ -27,6 +27,7 @@ from gptcli.training.record import Metric, Report, State
 _CHECKPOINT_EVERY = 40.0  # seconds
 _CURVE_POINTS = 100
 _CALMER = 5  # a rate that the planner chose is divided by so much, if it does not work
+_WITH_A_SNAPSHOT = 7  # copies of the weights: the last snapshot, its checkpoint, and the model
 _SAVING_SPEED = 2e8  # bytes a second that a disk can be counted on for
 
 
@@ -45,6 +46,7 @@ class Attempt:
             state.progress,
             state.recent_losses,
         )
+        self.snapshots = list(state.snapshots)  # their steps
         self.origin = started - state.seconds
         self.saving_seconds = 4 * count_parameters(plan.config) / _SAVING_SPEED
         if state.fingerprint:
@@ -73,6 +75,7 @@ class Attempt:
     def abandon(self) -> None:
         """A model that learned nothing is not left to be taken for a trained one."""
         if self.has_saved:
+            self.snapshots = []
             self._save(self.evaluator.best, State(self.settings.given(), diverged=True), {})
         (self.run.model.folder.path / workspace.REQUEST).unlink(missing_ok=True)
         if self.has_saved or not self.run.model.folder.has("config.json"):
@@ -126,12 +129,13 @@ class Attempt:
             yield Progress(self.progress, tally.steps, loss, tally.tokens / tally.seconds)
 
             nearly_done = (1 - self.progress) * self.seconds < every / 2 * self.progress
-            if self.progress < 1 and (
-                stop.is_set() or (time.monotonic() - saved > every and not nearly_done)
-            ):
-                self._checkpoint()
+            is_stopping = stop.is_set() and self.progress < 1
+            is_overdue = time.monotonic() - saved > every and not nearly_done and self.progress < 1
+            is_snapshot = snapshots.is_due(self.settings.snapshots or 0, before, self.progress)
+            if is_stopping or is_overdue or is_snapshot:
+                self._checkpoint(is_snapshot)
                 saved = time.monotonic()
-                if stop.is_set():
+                if is_stopping:
                     yield Saved(
                         run.model.folder.path, tally.steps, "-" in (self.settings.corpus or [])
                     )
@@ -163,7 +167,8 @@ class Attempt:
         by_steps = tally.steps / settings.steps if settings.steps else 0.0
         if not settings.time:
             return by_steps
-        closing = self.evaluator.closing_seconds(tally) + self.saving_seconds + 0.12
+        saving = self.saving_seconds * (_WITH_A_SNAPSHOT if settings.snapshots else 1)
+        closing = self.evaluator.closing_seconds(tally) + saving + 0.12
         left = settings.time - closing - self.seconds
         if left < tally.seconds / tally.steps / 2:
             return 1.0
@@ -198,13 +203,15 @@ class Attempt:
             run.model.transformer.precision,
             run.training.lines * run.is_chat,
             answers,
+            *evaluator.final_accuracies(),
+            self.snapshots,
         )
         self._save(evaluator.best, State(self.settings.given(), report=asdict(report)), {})
         verdict.advise(report, evaluator.best_metric, evaluator.checked)
         done = asdict(replace(report, seconds=self.seconds))
         return Trained(**done, metrics=evaluator.metrics, fine_tuned=is_tuned)
 
-    def _checkpoint(self) -> None:
+    def _checkpoint(self, is_snapshot: bool) -> None:
         """When it happens depends on the clock, so it must change nothing about the run."""
         evaluator, latest = self.evaluator, self.run.trained
         is_usable = evaluator.keeps_last or evaluator.loss() <= (
@@ -222,7 +229,9 @@ class Attempt:
             division=self.run.corpus.division if self.is_held_out_new else None,
             opening=evaluator.opening,
         )
-        self._save(latest if is_usable else evaluator.best, state, self._arrays())
+        self.snapshots += [self.tally.steps] * is_snapshot
+        usable, snapshot = latest if is_usable else evaluator.best, latest if is_snapshot else None
+        self._save(usable, state, self._arrays(), snapshot)
         self.has_saved = True
 
     def _arrays(self) -> dict[str, Array]:
@@ -232,16 +241,23 @@ class Attempt:
         }
         return named | self.optimizer.state
 
-    def _save(self, weights: dict[str, Array], state: State, resume: dict[str, Array]) -> None:
+    def _save(
+        self,
+        weights: dict[str, Array],
+        state: State,
+        resume: dict[str, Array],
+        snapshot: dict[str, Array] | None = None,
+    ) -> None:
         evaluator = self.evaluator
         record.save(
             self.run.model,
             weights,
             self.settings,
-            replace(state, base=self.run.base),
+            replace(state, base=self.run.base, snapshots=self.snapshots),
             evaluator.metrics,
-            evaluator.snapshots,
+            evaluator.tables,
             resume,
+            snapshot,
         )
 
     def _restore(self, state: State) -> None:
@@ -250,9 +266,7 @@ class Attempt:
         evaluator.best = {name: np.array(widened(w)) for name, w in self.run.trained.items()}
         evaluator.opening = state.opening
         history = open_tensors(folder.checked(record.HISTORY))
-        evaluator.snapshots = {
-            step: history[step].array().copy() for step in sorted(history, key=int)
-        }
+        evaluator.tables = {step: history[step].array().copy() for step in sorted(history, key=int)}
         stored = open_tensors(folder.checked(record.RESUME))
         for name, array in self._arrays().items():
             if name not in stored or stored[name].shape != array.shape:

@@ -59,7 +59,9 @@ class Dataset:
         tokenizer: Tokenizer,
         end_id: int,
         scratch: Callable[[], IO[bytes]],
+        chunks: Iterator[str] | None = None,
     ) -> None:
+        """`chunks` stand in for that part's own text."""
         self._ids = _Column(scratch(), "H" if tokenizer.vocab_size <= 2**16 else "I")
         self._starts = _Column(scratch(), "q") if corpus.lines else None
         self._end_id, self._unknown_id = (
@@ -71,7 +73,7 @@ class Dataset:
         self._as_beginning = line_end if corpus.documents < _FEW_DOCUMENTS else []
         self.size = self.longest = self.unknown = 0  # in bytes; in tokens, of a line; in tokens
         self._last_end = 0
-        self._write(corpus.chunks(held_out), tokenizer)
+        self._write(chunks or corpus.chunks(held_out), tokenizer)
         if not corpus.lines:  # the text may stop in the middle of a document
             self._ids.count -= 1
         self.tokens = max(self._ids.count - 1, 0)  # that are predicted
@@ -93,7 +95,7 @@ class Dataset:
         for number in range(first, first + count):
             index, nudge = shuffled(number, total, seed)
             if self._starts:
-                line = self._line(index)
+                line = self.line(index)
                 start = int(nudge * max(len(line) - length, 0))  # a part of a long line
                 rows.append(line[start : start + length + 1])
                 continue
@@ -106,14 +108,18 @@ class Dataset:
 
     def spread(self, tokens: float, length: int) -> list[Ids]:
         """All of it in consecutive windows; or, if it has more than `tokens`, an even sample."""
-        total = self.lines or math.ceil(self.tokens / length)
-        count = math.ceil(total * min(tokens / self.tokens, 1))
-        chosen = (i * total // count for i in range(count))
+        chosen = evenly(self.lines or math.ceil(self.tokens / length), tokens / self.tokens)
         if self._starts:
-            return [row for index in chosen for row in windows(self._line(index), length)]
+            return [row for index in chosen for row in windows(self.line(index), length)]
         return [self._ids.read(index * length, length + 1) for index in chosen]
 
-    def _line(self, index: int) -> Ids:
+    def line_lengths(self, first: int, count: int) -> Ids:
+        """In tokens that are predicted."""
+        assert self._starts
+        return np.diff(self._starts.read(first, count + 1))
+
+    def line(self, index: int) -> Ids:
+        """With the end-of-text tokens on both sides."""
         assert self._starts
         start, end = self._starts.read(index, 2).tolist()
         return self._ids.read(start, end - start + 1)
@@ -169,6 +175,12 @@ class Dataset:
         self._ids.write(data)
         if self._unknown_id is not None:
             self.unknown += int((np.frombuffer(data, self._ids.code) == self._unknown_id).sum())
+
+
+def evenly(total: int, share: float) -> list[int]:
+    """That share of the indices below `total`, from all over them."""
+    count = math.ceil(total * min(share, 1))
+    return [i * total // count for i in range(count)]
 
 
 def shuffled(number: int, total: int, seed: int) -> tuple[int, float]:

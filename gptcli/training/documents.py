@@ -13,7 +13,7 @@ from pathlib import Path
 from gptcli.checkpoint.folder import Folder
 from gptcli.errors import GptError, note
 from gptcli.text.conversations import Example, example_of, is_conversation
-from gptcli.text.lines import blocks, whole_lines
+from gptcli.text.lines import bad_line, blocks, excerpt, whole_lines
 from gptcli.text.reading import NotText, read_file, read_stream
 from gptcli.text.records import JSON_START, Record, read_records, record_kind
 from gptcli.text.tokenizer import END_OF_TEXT
@@ -40,6 +40,7 @@ class Reader:
     raw: bool = False
     lines: bool = False  # each is a document
     nfc: bool = False
+    mark: str = ""  # that every line must hold, with an answer after it
     left_out: int = 0  # characters of Project Gutenberg's front matter and licence, so far
 
     _opened: dict[Path, Opened] = dataclasses.field(default_factory=dict)
@@ -54,7 +55,7 @@ class Reader:
         if path.is_file() and not record_kind(path):
             return False
         try:
-            chunks, records = self._open(path)
+            chunks, records = self.open(path)
             first = list(islice(records or [], _FIRST_RECORDS))
         except NotText:
             if not path.is_file():
@@ -66,7 +67,7 @@ class Reader:
 
     def conversations(self, path: Path) -> Iterator[Example]:
         if not path.is_dir():
-            if (records := self._open(path)[1]) is None:
+            if (records := self.open(path)[1]) is None:
                 raise GptError(
                     f"{name_of(path)} is plain text, and the corpus has conversations. "
                     "Use one kind at a time."
@@ -85,7 +86,7 @@ class Reader:
             raise GptError(f"{path} holds both texts and conversations. Use one kind at a time.")
         note_skipped(path, skipped)
 
-    def _open(self, path: Path) -> Opened:
+    def open(self, path: Path) -> Opened:
         if path in self._opened:
             return self._opened.pop(path)
         name = name_of(path)
@@ -101,16 +102,35 @@ class Reader:
 
     def read(self, path: Path) -> Iterator[str]:
         """One file's text, with END between its documents."""
-        name, (chunks, records) = name_of(path), self._open(path)
+        name, (chunks, records) = name_of(path), self.open(path)
         if records:
-            chunks = _joined(texts_of(records, name, self.field))
+            chunks = _joined(self._texts(records, name))
         elif self.raw:
             chunks = blocks(chunks)
         else:
             chunks = _parted(self._inside_gutenberg(blocks(chunks)))
         if self.nfc:
             chunks = (unicodedata.normalize("NFC", chunk) for chunk in chunks)
-        return _as_lines(chunks, name) if self.lines else chunks
+        return self._as_lines(chunks, name) if self.lines else chunks
+
+    def _texts(self, records: Iterator[Record], name: str) -> Iterator[str]:
+        for record, text in texts_of(records, name, self.field):
+            for line in text.split("\n") if self.mark else ():
+                self._require_answer(line, name, record.line)
+            yield text
+
+    def _as_lines(self, chunks: Iterable[str], name: str) -> Iterator[str]:
+        for first, lines in whole_lines((chunk.replace(END, "\n") for chunk in chunks), name):
+            for number, line in enumerate(lines if self.mark else (), first):
+                self._require_answer(line, name, number)
+            yield "".join(line + END for line in map(str.rstrip, lines) if line)
+
+    def _require_answer(self, line: str, name: str, number: int) -> None:
+        line = unicodedata.normalize("NFC", line) if self.nfc else line
+        _, found, answer = line.partition(self.mark)
+        if line.strip() and not answer.strip():
+            lack = f"nothing after {self.mark!r}" if found else f"no {self.mark!r}"
+            raise bad_line(name, number, f"{excerpt(line)!r} has {lack}, so it has no answer")
 
     def _inside_gutenberg(self, chunks: Iterable[str]) -> Iterator[str]:
         """Without what lies before a book's START line and after its END line."""
@@ -180,8 +200,3 @@ def _joined(documents: Iterable[str]) -> Iterator[str]:
             yield "".join(group)
             group, size = [], 0
     yield "".join(group)
-
-
-def _as_lines(chunks: Iterable[str], name: str) -> Iterator[str]:
-    for _, lines in whole_lines((chunk.replace(END, "\n") for chunk in chunks), name):
-        yield "".join(line + END for line in map(str.rstrip, lines) if line)

@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gptcli.arrays import Array
+from gptcli.arrays import Array, Ids
 from gptcli.engine.cpu.threads import Team
 from gptcli.engine.ops import widened
 from gptcli.engine.policy import ENDLESS, LARGE, job
@@ -18,6 +18,7 @@ from gptcli.model.parameters import count_parameters
 from gptcli.running.prediction_batches import Row
 from gptcli.running.scoring import losses
 from gptcli.training import answers, sizing
+from gptcli.training.answer_lines import AnswerLines
 from gptcli.training.conversation_set import ConversationSet
 from gptcli.training.loop import Tally
 from gptcli.training.preparation import Prepared
@@ -25,8 +26,9 @@ from gptcli.training.record import Metric
 
 _FEWEST_TOKENS = 2048
 _FIRST_PASSES = 8
+_ACCURACY_EVERY = 40  # steps at the least; a sudden rise shows only between close checks
 _WRITING_COST = 10  # a token that is written alone takes as long as so many that are trained on
-_SNAPSHOTS, _LARGEST_SNAPSHOT = 5, 4_000_000  # of the embedding table; in numbers
+_TABLES, _LARGEST_TABLE = 5, 4_000_000  # copies of the embedding table; in numbers
 
 
 class Evaluator:
@@ -47,6 +49,9 @@ class Evaluator:
             a_check = min(max(a_check / self._slowness, 2**15), 2**18)
             final = min(max(final / self._slowness, 2**17), 2**20)
         self._sample: Sequence[Row] = self._data.spread(a_check, plan.length)
+        self._trained_on: Sequence[Row] = []  # lines on which to measure accuracy too
+        if isinstance(run.training, AnswerLines):
+            self._trained_on = run.training.spread(a_check, plan.length)
         self._asked = (
             answers.questions(self._data) if isinstance(self._data, ConversationSet) else []
         )
@@ -58,7 +63,7 @@ class Evaluator:
         self._writing_seconds = 0.0
         self.metrics: list[Metric] = []
         self.best: dict[str, Array] = {}
-        self.snapshots: dict[str, Array] = {}  # the embedding table, by step
+        self.tables: dict[str, Array] = {}  # the embedding table, by step
 
     @property
     def checked(self) -> list[Metric]:
@@ -69,7 +74,7 @@ class Evaluator:
         """Of the weights to keep."""
         first, *later = self.checked
         if not self.keeps_last:
-            return min(self.checked, key=lambda metric: metric.val_loss or 0)
+            return min(self.checked, key=lambda m: (-(m.val_accuracy or 0), m.val_loss or 0))
         losses = ((m, min(m.val_loss or 0, m.train_loss or 0)) for m in reversed(later))
         return next((metric for metric, loss in losses if loss < (first.val_loss or 0)), first)
 
@@ -103,7 +108,7 @@ class Evaluator:
 
     @property
     def _closing_tokens(self) -> float:
-        return self._sample_tokens * (1 + self.final_share)
+        return self._sample_tokens * (1 + self.final_share) * (3 if self._trained_on else 1)
 
     @property
     def covers_all(self) -> bool:
@@ -114,15 +119,32 @@ class Evaluator:
         return self._loss(self._sample, is_exact=bool(self._run.settings.source))
 
     def _loss(self, rows: Sequence[Row], *, is_exact: bool) -> float:
+        return float(np.concatenate(self._scored(rows, is_exact)).mean(dtype=np.float64))
+
+    def _accuracy(self, rows: Sequence[Row], *, is_exact: bool = False) -> float | None:
+        """Greedy decoding gives a whole answer just if each of its tokens is the likeliest."""
+        if not self._trained_on:
+            return None
+        known = self._run.model.tokenizer.vocab_size
+
+        def is_likeliest(logits: Array, targets: Ids) -> Array:
+            return np.array(logits[:, :known].argmax(axis=1) == targets, np.float32)
+
+        return float(np.mean([row.all() for row in self._scored(rows, is_exact, is_likeliest)]))
+
+    def _scored(
+        self,
+        rows: Sequence[Row],
+        is_exact: bool,
+        measure: Callable[[Array, Ids], Array] | None = None,
+    ) -> list[Array]:
         plan, model = self._run.plan, self._run.model.transformer
         model = replace(model, precision="float32") if is_exact else model
         with job(plan.config, ENDLESS):
             if plan.shares_products and (len(rows) < 16 or plan.rank):
                 with self._workers.lent():
-                    scored = losses(model, rows, Team(1, None))
-            else:
-                scored = losses(model, rows, self._workers)
-        return float(np.concatenate(scored).mean(dtype=np.float64))
+                    return losses(model, rows, Team(1, None), measure)
+            return losses(model, rows, self._workers, measure)
 
     def bits_per_byte(self, loss: float) -> float:
         return loss / math.log(2) * self._data.tokens_a_byte
@@ -140,8 +162,14 @@ class Evaluator:
         if self._asked and self.opening:
             after = self._answers()
             return after[0], answers.compared(self._asked, self.opening["answers"], after)
+        if self._trained_on:
+            return self._answered(6), []
         is_large = count_parameters(self._run.plan.config) > LARGE
         return (self.best_metric.sample or "") if is_large else self.write(96), []
+
+    def _answered(self, count: int) -> str:
+        with self._workers.lent():
+            return answers.completed_lines(self._run.model, self._sample, count)
 
     def _answers(self) -> list[str]:
         with self._workers.lent():
@@ -153,6 +181,8 @@ class Evaluator:
         weights, is_large = self._run.trained, count_parameters(self._run.plan.config) > LARGE
         if self._asked:
             sample = "" if is_large else self._answers()[0]
+        elif self._trained_on:
+            sample = "" if is_large else self._answered(2)
         else:
             with self._workers.lent():
                 sample = self.write(12 if is_large else 32)
@@ -166,15 +196,17 @@ class Evaluator:
                 loss,
                 self.bits_per_byte(loss),
                 sample,
+                self._accuracy(self._trained_on),
+                self._accuracy(self._sample),
             )
         )
         if self.best_metric is self.metrics[-1]:
             for name, weight in weights.items():  # one at a time: a large model is not held thrice
                 self.best[name] = np.array(widened(weight))
-        if "embed.weight" in weights and self.best["embed.weight"].size <= _LARGEST_SNAPSHOT:
-            self.snapshots[str(tally.steps)] = widened(weights["embed.weight"]).astype(np.float16)
-            if len(steps := list(self.snapshots)) > _SNAPSHOTS:  # most happens early
-                del self.snapshots[
+        if "embed.weight" in weights and self.best["embed.weight"].size <= _LARGEST_TABLE:
+            self.tables[str(tally.steps)] = widened(weights["embed.weight"]).astype(np.float16)
+            if len(steps := list(self.tables)) > _TABLES:  # most happens early
+                del self.tables[
                     min(steps[2:-1], key=lambda s: int(s) / int(steps[steps.index(s) - 1]))
                 ]
 
@@ -189,6 +221,14 @@ class Evaluator:
             return self.best_metric.val_loss or 0.0
         rows = self._data.spread(self._final_tokens, self._run.plan.length)
         return self._loss(rows, is_exact=True)
+
+    def final_accuracies(self) -> tuple[float | None, float | None]:
+        """On training lines, and on the held-out lines of `final_loss`, which comes first."""
+        best = self.best_metric
+        if not (self._trained_on and self.final_share):
+            return best.train_accuracy, best.val_accuracy
+        rows = self._data.spread(self._final_tokens, self._run.plan.length)
+        return best.train_accuracy, self._accuracy(rows, is_exact=True)
 
     def write(self, tokens: int) -> str:
         """A sample from an empty prompt: some text, or a few whole lines."""
@@ -206,6 +246,8 @@ def _moments(run: Prepared, affordable: float) -> list[float]:
     count = min(max(affordable, 1), max(plan.work / 120, min(2 + 2 * plan.work, 10)), 100)
     if run.hardware.gpus:
         count = min(max(run.hardware.seconds_for(plan) / 10, 4), count)
+    if run.settings.answer_after:
+        count = min(max(count, plan.steps / _ACCURACY_EVERY), 100)
     rounds = round(1 / plan.rounds[0].stop)
     count = rounds * max(int(count) // rounds, 1)
     moments = [number / count for number in range(1, count + 1)]

@@ -18,8 +18,10 @@ class NoProse(GptError):
     """Records of numbers, names or settings."""
 
 
-def texts_of(records: Iterator[Record], source: str, field: str | None) -> Iterator[str]:
-    """Each record's text. Empty ones are left out."""
+def texts_of(
+    records: Iterator[Record], source: str, field: str | None, *, required: bool = False
+) -> Iterator[tuple[Record, str]]:
+    """Each record with its text. Those that have none are left out, or refused."""
     sample, size = [], 0
     for record in records:
         sample.append(record)
@@ -31,15 +33,16 @@ def texts_of(records: Iterator[Record], source: str, field: str | None) -> Itera
     field = _chosen(sample, source, field)
     for record in chain(sample, records):
         if field not in record.fields:
-            raise record.error(f"this record has no {field!r}, only {_listed(record.fields)}")
-        if is_missing(text := record.fields[field]):
-            continue
+            raise record.error(f"this record has no {field!r}, only {listed(record.fields)}")
+        text = "" if is_missing(record.fields[field]) else record.fields[field]
         if not isinstance(text, str):
             raise record.error(f"its {field!r} is {str(text)[:30]}, which is not text")
         if stray := NOT_TEXT.search(text):
             raise record.error(f"its {field!r} holds \\u{ord(stray[0]):04x}, which is not text")
         if text.strip():
-            yield text.replace("\r\n", "\n").replace("\r", "\n")
+            yield record, text.replace("\r\n", "\n").replace("\r", "\n")
+        elif required:
+            raise record.error(f"its {field!r} is empty")
 
 
 def _chosen(sample: Sequence[Record], source: str, asked: str | None) -> str:
@@ -50,7 +53,7 @@ def _chosen(sample: Sequence[Record], source: str, asked: str | None) -> str:
     ]:
         return found[0]
     if asked:
-        raise NoProse(f"{source} has no field {asked!r}. Its fields are {_listed(names)}.")
+        raise NoProse(f"{source} has no field {asked!r}. Its fields are {listed(names)}.")
     if is_conversation(sample[0]):
         raise GptError(
             f"{source} holds conversations, and the corpus also has plain text. Train on one kind "
@@ -62,7 +65,7 @@ def _chosen(sample: Sequence[Record], source: str, asked: str | None) -> str:
     if len(prose) != 1:
         raise (GptError if prose else NoProse)(
             f"{source} has no field 'text', and {'several' if prose else 'no other'} that "
-            f"hold{'' if prose else 's'} prose. Its fields are {_listed(names)}. "
+            f"hold{'' if prose else 's'} prose. Its fields are {listed(names)}. "
             "Choose one with --field, or read the file as plain text with --raw."
             + " For conversations, name two of them 'question' and 'answer'."
             * bool(prose)
@@ -76,6 +79,6 @@ def _is_prose(values: Sequence[object]) -> bool:
     return bool(words) and statistics.fmean(words) >= 3
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     shown = [repr(name[:40]) for name in names]
     return ", ".join(shown[:30]) + (", …" if len(shown) > 30 else "") or "none"

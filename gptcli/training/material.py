@@ -1,6 +1,7 @@
 """What a run learns from: its corpus, its tokenizer, and the two parts as tokens."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -14,6 +15,7 @@ from gptcli.errors import GptError, UsageError, note
 from gptcli.text import learning
 from gptcli.text.answers import give_template
 from gptcli.text.tokenizer import Tokenizer
+from gptcli.training.answer_lines import AnswerLines
 from gptcli.training.conversation_corpus import ConversationCorpus
 from gptcli.training.conversation_set import ConversationSet
 from gptcli.training.corpus import Corpus
@@ -22,7 +24,7 @@ from gptcli.training.documents import Reader
 from gptcli.training.settings import TrainingSettings
 
 AnyCorpus: TypeAlias = Corpus | ConversationCorpus
-Data: TypeAlias = Dataset | ConversationSet
+Data: TypeAlias = Dataset | AnswerLines | ConversationSet
 
 _SAMPLE_A_TOKEN = 500  # bytes of text that BPE learns from, for each token that it must find
 _MOST_UNKNOWN = 0.1  # of the tokens
@@ -33,12 +35,15 @@ def read_corpus(settings: TrainingSettings, directory: Path, scratch: IO[bytes])
     def place(name: str) -> Path:
         return Path(name) if name == "-" or directory == Path.cwd() else directory / name
 
+    if settings.answer_after and not settings.lines:
+        raise UsageError("--answer-after looks for its mark in each line, so add --lines.")
     reader = Reader(
         settings.encoding,
         settings.field,
         bool(settings.raw),
         bool(settings.lines),
         nfc=_learns_tokenizer(settings),
+        mark=_mark(settings),
     )
     sources = list(map(place, settings.corpus or []))
     is_chat = reader.holds_conversations(sources[0])
@@ -82,7 +87,12 @@ def datasets(
             end_ids.add(sets[0].end_id)
         else:
             _refuse_many_special_spellings(settings, corpus, tokenizer)
-            parts = [Dataset(corpus, part, tokenizer, start_id, scratch) for part in (False, True)]
+            parts = [
+                AnswerLines(corpus, part, mark, tokenizer, start_id, scratch)
+                if (mark := _mark(settings))
+                else Dataset(corpus, part, tokenizer, start_id, scratch)
+                for part in (False, True)
+            ]
             tokenizer.allow_special = False
     training, validation = parts
     if not (training.tokens and validation.tokens):
@@ -107,6 +117,12 @@ def _conversation_sets(
         ConversationSet(corpus, part, tokenizer, limit, bool(settings.context))
         for part in (corpus.training, corpus.held_out)
     ]
+
+
+def _mark(settings: TrainingSettings) -> str:
+    """Spelled as the corpus will be."""
+    mark = settings.answer_after or ""
+    return unicodedata.normalize("NFC", mark) if _learns_tokenizer(settings) else mark
 
 
 def _learns_tokenizer(settings: TrainingSettings) -> bool:

@@ -30,6 +30,7 @@ _MOST_SHARED_OUT = 1.5e9  # bytes of a step's activations
 _MOST_ROUNDS = 1000
 _FULL_ROWS_EVERY = 6  # steps
 _PATIENT_MEMORY = 100  # steps; see _weight_decay
+_RULE_MEMORY = 50  # the same, for lines with answers
 
 
 @dataclass(frozen=True)
@@ -217,6 +218,7 @@ def make_plan(
     # the best is kept, cannot be.
     passes = steps * batch * row / data.distinct_tokens
     rounds = max(min(math.ceil(passes / _MOST_PASSES), steps // _FEWEST_STEPS, _MOST_ROUNDS), 1)
+    rounds = 1 if settings.answer_after else rounds  # a fresh start would shake a rule loose
 
     optimizer = settings.optimizer or "muon"
     rates = _rates(settings, recipe, optimizer, steps // rounds)
@@ -264,6 +266,9 @@ def _rounds(
     """
     memory = max(min(1.2 * passes**-1.15 * steps, max(0.6 * steps, 600)), 8)
     dropout = round(min(max(0.03 * math.log2(passes / 16), 0), 0.1), 2)
+
+    if settings.answer_after:
+        memory, dropout = max(memory, _RULE_MEMORY), 0.0
 
     def one(start: int, stop: int, memory: float, dropout: float) -> Round:
         own = filled(settings, weight_decay=_weight_decay(rate, memory), dropout=dropout)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from gptcli.arrays import Array
-from gptcli.checkpoint.folder import Folder
+from gptcli.checkpoint.folder import SNAPSHOTS, Folder
 from gptcli.checkpoint.loading import Checkpoint, load_model
 from gptcli.engine.ranks import Ranks
 from gptcli.errors import GptError, UsageError
@@ -17,6 +17,7 @@ from gptcli.running.agreement import require_agreement
 from gptcli.running.independence import require_tokens_apart
 from gptcli.training import material, tuning
 from gptcli.training import plan as planning
+from gptcli.training.answer_lines import AnswerLines
 from gptcli.training.budget import Budget
 from gptcli.training.conversation_corpus import ConversationCorpus
 from gptcli.training.conversation_set import ConversationSet
@@ -95,10 +96,15 @@ def prepared(
             settings, corpus, tokenizer, source, scratch, is_new=not state.fingerprint
         )
 
+        has_longer = settings.answer_after and validation.longest > training.longest
+        widest = validation if has_longer else training
         context = planning.choose_context(
-            settings, training, budget.work, source.config if source else None
+            settings, widest, budget.work, source.config if source else None
         )
         settings = replace(settings, context=context)
+        for part in (training, validation):
+            if isinstance(part, AnswerLines):
+                part.require_room(context)
         if source is None:
             config, stored = planning.architecture(settings, recipe, tokenizer.vocab_size), 4
             require_tokens_apart(config)
@@ -165,6 +171,7 @@ def _source(settings: TrainingSettings, folder: Folder, state: State) -> Checkpo
     source.require_decoder()
     places = [each.path.resolve() for each in source.folder.with_bases()]
     places += [place.parent for place in places if place.name == ADAPTER]
+    places += [place.parent.parent for place in places if place.parent.name == SNAPSHOTS]
     if any(map(folder.path.samefile, places)):
         raise UsageError(
             "--from and -o name the same folder. Choose another -o, to keep the source."

@@ -10,17 +10,19 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from gptcli.arrays import Array
 from gptcli.checkpoint.adapters import write_adapter
-from gptcli.checkpoint.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Folder
+from gptcli.checkpoint.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, SNAPSHOTS, STATE, Folder
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.checkpoint.saving import write_model
 from gptcli.checkpoint.tensors import write_tensors
 from gptcli.checkpoint.vocabulary import write_tokenizer
 from gptcli.engine.ops import widened
 from gptcli.errors import GptError
+from gptcli.model.transformer import Transformer
+from gptcli.training import snapshots
 from gptcli.training.settings import TrainingSettings
 from gptcli.training.workspace import REQUEST
 
-SETTINGS, METRICS, STATE = "train.yaml", "metrics.jsonl", "run.json"
+SETTINGS, METRICS = "train.yaml", "metrics.jsonl"
 HISTORY, RESUME, ADAPTER = "history.safetensors", "resume.safetensors", "adapter"
 _ENDS = "generation_config.json"  # the base model may not know the token that ends an answer
 
@@ -36,6 +38,8 @@ class Metric:
     val_loss: float | None = None
     val_bits_per_byte: float | None = None
     sample: str | None = None
+    train_accuracy: float | None = None  # with --answer-after: the share of whole answers
+    val_accuracy: float | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,9 @@ class Report:
     precision: str = "float32"
     conversations: int = 0  # to train on
     answers: list[dict[str, str]] = field(default_factory=list)  # to a few held-out questions
+    train_accuracy: float | None = None  # as in `Metric`, of the weights that are kept
+    val_accuracy: float | None = None
+    snapshots: list[int] = field(default_factory=list)  # their steps
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,7 @@ class State:
     division: str | None = None  # of the corpus, into its two parts
     base: list[str] | None = None  # with LoRA: the frozen model's name and fingerprint
     opening: dict[str, Any] | None = None  # the model's loss and answers before the first step
+    snapshots: list[int] = field(default_factory=list)  # the steps of those that count
 
 
 Record = TypeVar("Record", Metric, Report, State)
@@ -131,15 +139,26 @@ def save(
     metrics: list[Metric],
     history: Mapping[str, Array],
     resume: Mapping[str, Array],
+    snapshot: Mapping[str, Array] | None = None,
 ) -> None:
-    """Replace the folder's whole set of files. `weights` are the ones that people will use."""
+    """Replace the folder's whole set of files. `weights` are the ones that people will use.
+
+    `snapshot` has the weights of the last step in `state.snapshots`, if that one is new.
+    """
     folder, ends = model.folder, sorted(model.end_ids)
-    weights = {name: widened(w) for name, w in weights.items()}
-    transformer = replace(model.transformer, weights={**model.transformer.weights, **weights})
+
+    def holding(trained: Mapping[str, Array]) -> Transformer:
+        own = {name: widened(w) for name, w in trained.items()}
+        return replace(model.transformer, weights={**model.transformer.weights, **own})
+
+    transformer = holding(weights)
     had_adapter = folder.is_ours and _has_adapter(folder)
     try:
         with folder.saving() as path:
             write_model(path, transformer, model.tokenizer, ends)
+            if snapshot:
+                (place := path / SNAPSHOTS / str(state.snapshots[-1])).mkdir(parents=True)
+                write_model(place, holding(snapshot), model.tokenizer, ends)
             if state.base:
                 (path / ADAPTER).mkdir()
                 write_adapter(path / ADAPTER, transformer, state.base[0])
@@ -158,6 +177,7 @@ def save(
         ) from None
     for name in (REQUEST, *([] if resume else [RESUME])):
         (folder.path / name).unlink()
+    snapshots.discard_others(folder, state.snapshots)
     if had_adapter and not state.base:  # it was of the model that has been overwritten
         vocabulary = "tokenizer.json", "tokenizer_config.json"
         for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, _ENDS, *vocabulary):

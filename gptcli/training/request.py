@@ -49,7 +49,7 @@ def resumed(asked: TrainingSettings, state: State) -> TrainingSettings:
     free = ("corpus", "val", "encoding", "checkpoint_every")
     for name, value in asked.given().items():
         if (name not in free and own.get(name, value) != value) or (
-            name in ("steps", "time") and name not in own
+            name in ("steps", "time", "answer_after", "snapshots") and name not in own
         ):
             raise UsageError(
                 f"--resume carries on with the run's own settings, and its {name} is "

@@ -16,7 +16,7 @@ from gptcli.engine.ranks import Ranks, joined_ranks
 from gptcli.errors import GptError, UsageError, note
 from gptcli.limits import keep_freed_memory
 from gptcli.model.parameters import count_parameters
-from gptcli.training import data_parallel, record, request, verdict, workspace
+from gptcli.training import data_parallel, record, request, snapshots, verdict, workspace
 from gptcli.training.attempt import Attempt
 from gptcli.training.events import Event, Planned, Progress, Trained
 from gptcli.training.preparation import Prepared, prepared
@@ -67,6 +67,7 @@ def _train_in(
         settings = request.resumed(settings, state)
     if state and state.report:
         note(f"The run in {folder.path} had already finished.")
+        snapshots.discard_others(folder, state.snapshots)  # in case it crashed just before that
         report: dict[str, Any] = state.report | {"model": str(folder.path)}
         yield Trained(**report, metrics=record.read_metrics(folder))
         return
@@ -77,6 +78,8 @@ def _train_in(
     with ExitStack() as stack:
         try:
             run = stack.enter_context(prepare(settings, folder, state))
+            to_come = min(settings.snapshots or 0, run.plan.steps) - len(state.snapshots)
+            snapshots.require_room(folder.path, to_come, count_parameters(run.plan.config))
         except GptError:
             if is_new:  # nothing was trained, so nothing is left behind
                 (folder.path / workspace.REQUEST).unlink()

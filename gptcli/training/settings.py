@@ -30,6 +30,7 @@ class TrainingSettings:
     raw: bool | None = None
     allow_special: bool | None = None
     lines: bool | None = None
+    answer_after: str | None = None
     source: str | None = None  # `from` in YAML, as on the command line
     lora: int | None = None
     tokenizer: str | None = None
@@ -50,6 +51,7 @@ class TrainingSettings:
     dropout: float | None = None
     seed: int | None = None
     checkpoint_every: float | None = None
+    snapshots: int | None = None
 
     def given(self) -> dict[str, Any]:
         """The settings that have a value, under the names that users write."""
@@ -177,6 +179,10 @@ _READERS: dict[str, Reader] = {
     "raw": _SWITCH,
     "allow_special": _SWITCH,
     "lines": _SWITCH,
+    "answer_after": (
+        "a mark within a line, such as =",
+        lambda x: _require("\n" not in x, _text(x)),
+    ),
     "from": ("a model", _text),
     "lora": _whole(0, 1024),
     "tokenizer": ("bpe, char, word or a model", _text),
@@ -197,4 +203,5 @@ _READERS: dict[str, Reader] = {
     "dropout": _number("at least 0 and below 1", lambda x: 0 <= x < 1),
     "seed": _whole(0, 2**63),
     "checkpoint_every": _DURATION,
+    "snapshots": _whole(0, 1000),
 }

@@ -30,6 +30,9 @@ def advise(report: Report, best: Metric, checked: list[Metric]) -> None:
     if report.conversations and report.val_loss_before is not None:
         _advise_on_conversations(report, best, checked)
         return
+    if report.val_accuracy is not None:
+        _advise_on_accuracy(report, checked[-1])
+        return
     if report.best_step < report.steps:
         note(
             f"The loss on held-out text was lowest at step {report.best_step:,} of "
@@ -40,6 +43,21 @@ def advise(report: Report, best: Metric, checked: list[Metric]) -> None:
         note(
             "The model knows its own text far better than the held-out text, having read it "
             f"{report.passes:,.0f} times. More text would help it more than more time."
+        )
+
+
+def _advise_on_accuracy(report: Report, last: Metric) -> None:
+    trained, held_out = last.train_accuracy or 0, last.val_accuracy or 0
+    if report.best_step < report.steps:
+        note(
+            f"The held-out answers were best at step {report.best_step:,} of {report.steps:,}, "
+            "so those weights were kept."
+        )
+    if trained > 0.9 and (report.val_accuracy or 0) < trained - 0.3:
+        note(
+            f"At the last step the model answered {trained:.0%} of its own lines and "
+            f"{held_out:.0%} of the held-out ones, so it knows them by heart. More lines, more "
+            "--steps or more --weight-decay may let it find the rule."
         )
 
 

@@ -3,7 +3,8 @@
 import math
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass, fields, replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from rich.padding import Padding
@@ -21,12 +22,37 @@ if TYPE_CHECKING:
     from gptcli.analysis.history import History
     from gptcli.training.events import Trained
 
+_ACCURACY, _LEARNED = "Share of whole answers that are right", 0.9
+
 
 def loss_chart(metrics: Sequence[Metric]) -> Chart:
     training = [(m.step, m.train_loss) for m in metrics if m.train_loss is not None]
     held_out = [(m.step, m.val_loss) for m in metrics if m.val_loss is not None]
     series = [Series("training text", training), Series("held-out text", held_out, marked=True)]
     return Chart("Loss, in nats a token", "step", "loss, in nats a token", series)
+
+
+def accuracy_chart(metrics: Sequence[Metric]) -> Chart | None:
+    """For a run with --answer-after."""
+    training = [(m.step, m.train_accuracy) for m in metrics if m.train_accuracy is not None]
+    held_out = [(m.step, m.val_accuracy) for m in metrics if m.val_accuracy is not None]
+    series = [Series("training lines", training), Series("held-out lines", held_out)]
+    chart = Chart(_ACCURACY, "step", "right answers", series, frame=[(0, 0), (0, 1)])
+    return chart if held_out else None
+
+
+def accuracy_story(metrics: Sequence[Metric]) -> str:
+    def passing(lines: str, shares: Iterable[tuple[int, float | None]]) -> str:
+        step = next((step for step, share in shares if (share or 0) >= _LEARNED), None)
+        when = f"never reached {_LEARNED:.0%}"
+        return f"{lines} {when if step is None else f'reached {_LEARNED:.0%} by step {step:,}'}"
+
+    training = passing("Training accuracy", ((m.step, m.train_accuracy) for m in metrics))
+    held_out = passing("held-out accuracy", ((m.step, m.val_accuracy) for m in metrics))
+    return (
+        f"{training}; {held_out}. The first alone is memory. The second shows a rule for lines "
+        "like these, but not for longer or other ones."
+    )
 
 
 @dataclass
@@ -41,14 +67,20 @@ class ReportView(View):
 
     def rows(self) -> Iterable[Row]:
         data = dict(self.data())
-        answers = data.pop("answers")
+        answers, snapshots = data.pop("answers"), data.pop("snapshots")
+        if data["val_accuracy"] is None:
+            del data["train_accuracy"], data["val_accuracy"]
+        data |= {"snapshots": " ".join(map(str, snapshots))} if snapshots else {}
         return [*data.items(), *(item for answer in answers for item in answer.items())]
 
     def draw(self, width: int) -> Drawing:
         r = self.report
-        yield from (*loss_chart(r.metrics).draw(width, 8), "")
+        accuracy = accuracy_chart(r.metrics)
+        yield from (*(accuracy or loss_chart(r.metrics)).draw(width, 8), "")
         yield title(self.heading())
-        if r.fine_tuned and not r.conversations:
+        if accuracy:
+            yield Text(accuracy_story(r.metrics))
+        elif r.fine_tuned and not r.conversations:
             checked = [m.val_bits_per_byte for m in r.metrics if m.val_bits_per_byte]
             lower = 1 - min(checked) / checked[0]
             yield Text(f"That is {lower:.1%} lower than before fine-tuning. {self._seen()}")
@@ -57,12 +89,14 @@ class ReportView(View):
             yield from (_answer_table(answer, width, r.val_loss_before is not None), "")
         if not r.answers:
             yield from (Padding(Text(prose(r.sample.strip()), "italic"), (0, 2), expand=False), "")
+        if r.snapshots:
+            yield Text(visible(self._snapshots()))
         yield Text(f"Saved in {visible(r.model)}. Try next:")
         yield title(f"  {self.next_command()}")
 
     def heading(self) -> str:
         r = self.report
-        if r.conversations:
+        if r.conversations or r.val_accuracy is not None:
             return self.summary()
         on = "a sample of the held-out text" if r.val_is_sample else "held-out text"
         on = on if r.val_is_new else "text that it also trained on"
@@ -76,16 +110,30 @@ class ReportView(View):
         )
 
     def next_command(self) -> str:
+        if self.report.val_accuracy is not None:  # it has learned no questions to make up
+            return f"gpt inspect training -m {shlex.quote(self.report.model)}"
         chat = " --chat" * bool(self.report.conversations)
         return f"gpt generate -m {shlex.quote(self.report.model)}{chat}"
 
     def summary(self) -> str:
         r = self.report
+        if r.val_accuracy is not None:
+            lines = "held-out lines" if r.val_is_new else "“held-out” lines that it also trained on"
+            return (
+                f"Right answers: {r.val_accuracy:.1%} on {'a sample of the ' * r.val_is_sample}"
+                f"{lines}, {r.train_accuracy or 0:.1%} on training lines."
+            )
         if not r.conversations:
             return f"{r.val_bits_per_byte:.3f} bits per byte."
         before = "" if r.val_loss_before is None else f"{r.val_loss_before:.3f} → "
         some = "some " * r.val_is_sample
         return f"Loss on {some}held-out answers: {before}{r.val_loss:.3f}. {self._seen()}"
+
+    def _snapshots(self) -> str:
+        steps, model = self.report.snapshots, self.report.model
+        if len(steps) == 1:
+            return f"One snapshot: -m {model}@{steps[0]}."
+        return f"{len(steps):,} snapshots, from -m {model}@{steps[0]} to -m {model}@{steps[-1]}."
 
     def _seen(self) -> str:
         r = self.report
@@ -115,13 +163,19 @@ class HistoryView(View):
         return fields_of(self.runs[0]) | ({"runs": self.runs} if len(self.runs) > 1 else {})
 
     def header(self) -> Sequence[str]:
-        return ["model", *(spec.name for spec in fields(Metric))]
+        has_answers = any(accuracy_chart(run.metrics) for run in self.runs)
+        names = [spec.name for spec in fields(Metric)]
+        return ["model", *(name for name in names if has_answers or "accuracy" not in name)]
 
     def rows(self) -> Iterable[Row]:
-        return ((run.model, *astuple(metric)) for run in self.runs for metric in run.metrics)
+        values = attrgetter(*self.header()[1:])
+        return ((run.model, *values(metric)) for run in self.runs for metric in run.metrics)
 
     def draw(self, width: int) -> Drawing:
         chart, runs = self.chart(), self.runs
+        if accuracy := self.accuracy_chart():
+            yield from (title(accuracy.title), *accuracy.draw(width))
+            yield from (*map(caption, self.accuracy_stories()), "")
         yield from (title(chart.title), *chart.draw(width), "")
         if len(runs) > 1:
             yield table(*self.differences())
@@ -151,6 +205,16 @@ class HistoryView(View):
         differing = [[name, *each] for name, each in values.items() if len(set(each)) > 1]
         header = ["what differs", *(run.model for run in runs)]
         return header, [*differing, ["bits per byte", *best]]
+
+    def accuracy_chart(self) -> Chart | None:
+        charts = {run.model: chart for run in self.runs if (chart := accuracy_chart(run.metrics))}
+        if len(self.runs) == 1 or not charts:
+            return next(iter(charts.values()), None)
+        series = [Series(name, chart.series[1].points) for name, chart in charts.items()]
+        return replace(next(iter(charts.values())), title=f"{_ACCURACY}, held out", series=series)
+
+    def accuracy_stories(self) -> list[str]:
+        return [accuracy_story(run.metrics) for run in self.runs if len(self.runs) == 1]
 
     def chart(self) -> Chart:
         if len(self.runs) == 1:

@@ -12,7 +12,13 @@ from gptcli.views.svg.bars import Bars
 from gptcli.views.svg.figure import Figure, Section
 from gptcli.views.svg.plot import Plot
 from gptcli.views.svg.table import Prose, Table
-from gptcli.views.training import HistoryView, ReportView, loss_chart
+from gptcli.views.training import (
+    HistoryView,
+    ReportView,
+    accuracy_chart,
+    accuracy_story,
+    loss_chart,
+)
 
 _TOKENS, _SAMPLES = 16, 6
 
@@ -20,6 +26,9 @@ _TOKENS, _SAMPLES = 16, 6
 def report(view: ReportView) -> Figure:
     result = view.report
     sections = [Section(Plot(loss_chart(result.metrics), 220))]
+    if accuracy := accuracy_chart(result.metrics):
+        plot = Plot(accuracy, 220, percent=True)
+        sections.insert(0, Section(plot, note=accuracy_story(result.metrics)))
     sections += [
         Section(Table(("", ""), [[name, excerpt(text, 300)] for name, text in answer.items()]))
         for answer in result.answers
@@ -29,8 +38,12 @@ def report(view: ReportView) -> Figure:
 
 def history(view: HistoryView) -> Figure:
     chart, runs = view.chart(), view.runs
+    sections = []
+    if accuracy := view.accuracy_chart():
+        plot = Plot(accuracy, 260, percent=True)
+        sections.append(Section(plot, accuracy.title, " ".join(view.accuracy_stories())))
     if len(runs) > 1:
-        sections = [Section(Plot(chart)), Section(Table(*view.differences()))]
+        sections += [Section(Plot(chart)), Section(Table(*view.differences()))]
         return Figure(chart.title, joint_origin(runs), sections)
     checked = [metric for metric in runs[0].metrics if metric.val_bits_per_byte is not None]
     chosen = [*checked[: -1 : math.ceil(len(checked) / _SAMPLES) or 1], *checked[-1:]]
@@ -42,8 +55,8 @@ def history(view: HistoryView) -> Figure:
         ]
         for m in chosen
     ]
-    sections = [
-        Section(Plot(chart, 260)),
+    sections += [
+        Section(Plot(chart, 260), chart.title if accuracy else ""),
         Section(Table((">step", ">bits a byte", "sample"), rows)),
     ]
     return Figure("How training went", runs[0].origin, sections, f"Settings: {view.settings()}.")
