@@ -13,6 +13,7 @@ from gptcli.model.probabilities import cross_entropy
 from gptcli.model.taps import Look
 from gptcli.model.transformer import forward, unembed
 from gptcli.result import Result
+from gptcli.text.tokenizer import Tokenizer
 
 BEHAVIOURS = ("previous_token", "duplicate_token", "induction", "first_token")
 _LENGTH, _TEXTS = 50, 3
@@ -38,6 +39,11 @@ class HeadScores(Result):
     repeat_loss: float | None  # on their repetition: low only if the model copies
 
 
+def opening_id(tokenizer: Tokenizer) -> int:
+    """The token to put first, where an experiment makes up its own rows."""
+    return (tokenizer.encode("") or [tokenizer.start_id or 0])[0]
+
+
 def score_heads(model: Checkpoint, seed: int = 0) -> HeadScores:
     config, tokenizer = model.config, model.tokenizer
     ordinary = common_tokens(tokenizer)
@@ -47,8 +53,7 @@ def score_heads(model: Checkpoint, seed: int = 0) -> HeadScores:
         )
     random = np.random.default_rng(seed)
     once = np.stack([random.choice(ordinary, length, replace=False) for _ in range(_TEXTS)])
-    start = (tokenizer.encode("") or [tokenizer.start_id or 0])[0]
-    ids = np.hstack([np.full((_TEXTS, 1), start), once, once])
+    ids = np.hstack([np.full((_TEXTS, 1), opening_id(tokenizer)), once, once])
     later, repeated = np.arange(1, 2 * length + 1), np.arange(length + 1, 2 * length + 1)
     heads: list[HeadScore] = []
 

@@ -1,9 +1,9 @@
-"""What can be said of a model without running it."""
+"""What can be said of a model without loading it first: its shape, and how its training went."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from gptcli.api.arguments import Count, checked
+from gptcli.api.arguments import Count, Index, checked
 from gptcli.api.origins import made_from
 from gptcli.api.vocabulary import Name, model_name
 from gptcli.checkpoint.locate import locate
@@ -11,6 +11,7 @@ from gptcli.errors import UsageError
 
 if TYPE_CHECKING:
     from gptcli.analysis.cost import Cost
+    from gptcli.analysis.head_history import HeadHistory
     from gptcli.analysis.history import Drift, History
     from gptcli.analysis.positions import PositionCode
     from gptcli.analysis.summary import Summary
@@ -78,6 +79,30 @@ def history(model: Name = None) -> "History":
     from gptcli.analysis.history import history
 
     return made_from(name := model_name(model), history(name, locate(name, weights=False)))
+
+
+@checked
+def head_history(
+    model: Name | Sequence[Name] = None,
+    *,
+    seed: Index = 0,
+    device: str | None = None,
+    progress: Callable[[float], object] | None = None,
+) -> "HeadHistory":
+    """Head scores at each snapshot of a run; or for a list of versions, as MODEL@STEP names them.
+
+    `progress` gets the share of them that is done.
+    """
+    from gptcli.analysis.head_history import head_history, versions
+    from gptcli.api.model import load
+
+    name, steps = versions([*map(model_name, model if isinstance(model, list) else [model])])
+    scores = {}
+    for step, version in steps.items():  # one model is in memory at a time
+        scores[step] = load(version, device=device).heads(seed=seed)
+        if progress:
+            progress(len(scores) / len(steps))
+    return made_from(name, head_history(name, scores))
 
 
 @checked

@@ -17,19 +17,6 @@ Versus = Annotated[
 ]
 
 
-def heads_command(running: Running, out: Output, common: Common) -> None:
-    """Score each head for known behaviours, such as induction.
-
-    \b
-    Examples:
-      gpt inspect heads
-      gpt inspect heads -m gpt2 --ablate 5.1,5.5,6.9,7.2,7.10
-    """
-    from gptcli.views.heads import HeadsView
-
-    out.show([HeadsView(running.load().heads(seed=common.seed or 0))])
-
-
 def why_command(
     source: Source,
     running: Running,

@@ -1,12 +1,15 @@
 """The `inspect` views of learning."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
 import gptcli
+from gptcli.cli.bars import progress_bar
+from gptcli.cli.command import Common
 from gptcli.cli.embed import Axes, parse_axes
-from gptcli.cli.models import Choice, Running
+from gptcli.cli.models import Choice, Device, Running
 from gptcli.cli.output import Output
 from gptcli.cli.source import Source, TextArgument
 from gptcli.errors import UsageError
@@ -15,6 +18,7 @@ from gptcli.errors import UsageError
 def training_command(
     choice: Choice,
     out: Output,
+    common: Common,
     words: Annotated[
         list[str] | None,
         typer.Argument(metavar="[WORD]...", show_default=False, help="The words for --map."),
@@ -23,8 +27,14 @@ def training_command(
         bool, typer.Option("--map", help="Show these words' embeddings drifting.")
     ] = False,
     axes: Axes = "0,1",
+    heads: Annotated[
+        bool, typer.Option("--heads", help="Score the heads of each snapshot, to see them form.")
+    ] = False,
+    device: Device = None,
 ) -> None:
     """Show how training went. Several -m overlay their runs.
+
+    --heads needs a run with --snapshots, or several -m MODEL@STEP or OWNER/NAME@REVISION.
 
     \b
     Examples:
@@ -37,7 +47,20 @@ def training_command(
 
     if words and not as_map:
         raise UsageError("Name a run with -m, or put --map before the words.")
-    if as_map:
+    if heads and as_map:
+        raise UsageError("Choose --heads or --map, not both.")
+    if heads:
+        from gptcli.views.head_history import HeadHistoryView
+
+        def views() -> Iterator[HeadHistoryView]:
+            with progress_bar("scoring the snapshots", 1) as show:
+                result = gptcli.head_history(
+                    choice.names(), seed=common.seed or 0, device=device, progress=show
+                )
+            yield HeadHistoryView(result)
+
+        out.show(views())
+    elif as_map:
         listed = [word for argument in words or [] for word in read_argument(argument).split()]
         out.show([DriftView(gptcli.drift(listed, choice.name(), axes=parse_axes(axes)))])
     else:

@@ -4,11 +4,13 @@ import numpy as np
 
 from gptcli.analysis.heads import BEHAVIOURS
 from gptcli.views.figures.captions import whole_percent
+from gptcli.views.head_history import LIMITS, HeadHistoryView
 from gptcli.views.head_search import HeadSearchView
 from gptcli.views.heads import MEANINGS, HeadsView
 from gptcli.views.svg.bars import Bars
 from gptcli.views.svg.figure import Figure, Section
 from gptcli.views.svg.heat_map import HeatMap, Side
+from gptcli.views.svg.plot import Plot
 from gptcli.views.svg.shading import Scale
 
 _STRONGEST = 10
@@ -34,6 +36,22 @@ def head_scores(view: HeadsView) -> Figure:
     text = f"{result.length} random tokens, followed by the same {result.length} again"
     title = f"What the {len(result.heads)} heads do"
     return Figure(title, result.origin, sections, note, inputs={"Text": text})
+
+
+def head_history(view: HeadHistoryView) -> Figure:
+    induction, *others = view.behaviours()
+    sections = [
+        Section(
+            Plot(view.chart(induction), 220, percent=True), view.chart(induction).title, half=True
+        ),
+        *(Section(Plot(chart, 220), chart.title, half=True) for chart in view.loss_charts()),
+        *(
+            Section(Plot(chart, 160, percent=True), chart.title, half=True)
+            for chart in map(view.chart, others)
+        ),
+    ]
+    text = {"Text": view.text()}
+    return Figure(view.heading(), view.result.origin, sections, LIMITS, inputs=text)
 
 
 def head_search(view: HeadSearchView) -> Figure:
