@@ -7,7 +7,7 @@ from gptcli.errors import GptError, Stopped
 
 if TYPE_CHECKING:
     from gptcli.api.model import GPT, load
-    from gptcli.api.shapes import cost, drift, history, positions, summary
+    from gptcli.api.shapes import cost, drift, head_history, history, positions, summary
     from gptcli.api.training import train
     from gptcli.api.vocabulary import Vocabulary, compare_tokenizers, load_tokenizer
 
@@ -19,6 +19,7 @@ __all__ = [
     "compare_tokenizers",
     "cost",
     "drift",
+    "head_history",
     "history",
     "load",
     "load_tokenizer",
@@ -30,7 +31,7 @@ __version__ = "0.2.0"
 
 _MODULES = {
     "model": ("GPT", "load"),
-    "shapes": ("cost", "drift", "history", "positions", "summary"),
+    "shapes": ("cost", "drift", "head_history", "history", "positions", "summary"),
     "training": ("train",),
     "vocabulary": ("Vocabulary", "compare_tokenizers", "load_tokenizer"),
 }

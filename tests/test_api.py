@@ -43,6 +43,8 @@ CALLS = [
     (lambda m: m.trace(TEXT, layer=1), ["inspect", "trace", TEXT, "--layer", 1]),
     (lambda m: m.lens(TEXT), ["inspect", "lens", TEXT]),
     (lambda m: m.heads(), ["inspect", "heads"]),
+    (lambda m: m.head("1.2", WORDS), ["inspect", "heads", "--head", "1.2", *WORDS]),
+    (lambda m: m.neuron("1.7", "words.txt"), ["inspect", "neuron", "1.7", "-i", "words.txt"]),
     (lambda m: m.why(TEXT, "topo"), ["inspect", "why", TEXT, "--target", "topo"]),
     (
         lambda m: m.patch(TEXT, OTHER, "topo", by="head"),

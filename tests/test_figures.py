@@ -62,12 +62,20 @@ OF_A_TEXT = {
 OF_A_MODEL = {
     "Cost": lambda m, _: m.cost(),
     "Drift": lambda m, _: gptcli.drift(["re", "regina", "gatto"], m.name),
+    "HeadCircuits": lambda m, _: m.head("1.0"),
+    "HeadHistory": lambda m, _: gptcli.head_history(trained(snapshots=2).model),
     "HeadScores": lambda m, _: m.heads(),
     "History": lambda m, _: gptcli.history(m.name),
+    "Neuron": lambda m, text: m.neuron("1.0", [text]),
     "PositionCode": lambda m, _: m.positions(),
+    "Probe": lambda m, _: m.probe([("il re " * n, "<img src>"[n % 2 :]) for n in range(1, 11)]),
     "Summary": lambda m, _: m.summary(),
-    "Trained": lambda m, _: gptcli.train(corpus_file(), "trained", steps=3, width=16),
+    "Trained": lambda m, _: trained(),
 }
+
+
+def trained(**settings):
+    return gptcli.train(corpus_file(), "trained", steps=3, width=16, **settings)
 
 
 def words_in(svg):
@@ -104,9 +112,10 @@ def test_a_result_shows_itself_with_its_caption(kind):
     if mime == "text/html":
         assert shown.count("<") == 5  # the frame and its picture: the page is inside an attribute
         shown = base64.b64decode(re.search('base64,([^"]*)', shown)[1]).decode()
-    assert says(shown, f"Model {'trained' if kind == 'Trained' else model.name}")
+    is_new = kind in ("HeadHistory", "Trained")
+    assert says(shown, f"Model {'trained' if is_new else model.name}")
     assert says(shown, SPELLED) == (kind in OF_A_TEXT)
-    assert says(shown, "head 0.1 ablated") or kind in ("Cuttings", "Drift", "History", "Trained")
+    assert says(shown, "head 0.1 ablated") or is_new or kind in ("Cuttings", "Drift", "History")
     elements = list(ElementTree.fromstring(shown).iter())
     assert {each.tag.removeprefix(SVG) for each in elements}.isdisjoint({"script", "img"})
     assert not any("id" in each.attrib for each in elements)  # two in a notebook would clash

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from gptcli.api.arguments import Count, Index, checked
 from gptcli.api.inside import Inside
+from gptcli.api.parts import Parts
 from gptcli.api.vectors import Vectors
 from gptcli.api.vocabulary import Name, model_name
 from gptcli.api.writing import Writing
@@ -69,7 +70,7 @@ def load(
     return opened
 
 
-class GPT(Writing, Vectors, Inside):
+class GPT(Writing, Vectors, Inside, Parts):
     """Wherever a call takes a text, it takes token ids or a chat history too.
 
     A list of those gives a list of results.
