@@ -30,7 +30,6 @@ _MOST_SHARED_OUT = 1.5e9  # bytes of a step's activations
 _MOST_ROUNDS = 1000
 _FULL_ROWS_EVERY = 6  # steps
 _PATIENT_MEMORY = 100  # steps; see _weight_decay
-_RULE_MEMORY = 50  # the same, for lines with answers
 
 
 @dataclass(frozen=True)
@@ -268,7 +267,7 @@ def _rounds(
     dropout = round(min(max(0.03 * math.log2(passes / 16), 0), 0.1), 2)
 
     if settings.answer_after:
-        memory, dropout = max(memory, _RULE_MEMORY), 0.0
+        memory, dropout = max(memory, _PATIENT_MEMORY), 0.0
 
     def one(start: int, stop: int, memory: float, dropout: float) -> Round:
         own = filled(settings, weight_decay=_weight_decay(rate, memory), dropout=dropout)
