@@ -96,7 +96,8 @@ def head_history(
     from gptcli.analysis.head_history import head_history, versions
     from gptcli.api.model import load
 
-    name, steps = versions([*map(model_name, model if isinstance(model, list) else [model])])
+    given = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
+    name, steps = versions(list(map(model_name, given)))
     scores = {}
     for step, version in steps.items():  # one model is in memory at a time
         scores[step] = load(version, device=device).heads(seed=seed)

@@ -45,7 +45,7 @@ class NeuronView(View):
     def draw(self, width: int) -> Drawing:
         yield from (title(self.heading()), caption(self.spread()))
         for heading, examples in self.groups():
-            rows = ([f"{x.activation:.2f}", self.place(x), self._shaded(x)] for x in examples)
+            rows = ((f"{x.activation:.2f}", self.place(x), self._shaded(x)) for x in examples)
             yield from (
                 "",
                 title(heading),

@@ -175,7 +175,8 @@ class HistoryView(View):
         chart, runs = self.chart(), self.runs
         if accuracy := self.accuracy_chart():
             yield from (title(accuracy.title), *accuracy.draw(width))
-            yield from (*map(caption, self.accuracy_stories()), "")
+            yield from map(caption, self.accuracy_stories())
+            yield ""
         yield from (title(chart.title), *chart.draw(width), "")
         if len(runs) > 1:
             yield table(*self.differences())

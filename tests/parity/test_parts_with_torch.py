@@ -5,8 +5,8 @@ import pytest
 import torch
 from helpers import ROOT, SHAPES, TINY, corpus_file, saved_model, small_text
 from numpy.testing import assert_allclose
+from parity.test_devices import assert_alike, device  # noqa: F401
 from referee import theirs
-from test_devices import assert_alike, device  # noqa: F401
 from transformers import AutoModelForCausalLM
 
 import gptcli
@@ -69,9 +69,9 @@ def test_circuits_with_grouped_rotary_heads_against_transformers():
         ):
             assert [each.id for each in listed] == (indices + offset).tolist()
             assert_allclose([each.effect for each in listed], values, atol=1e-4)
-    assert ours.copying == pytest.approx((logits.topk(5)[1] == ids[:, None]).sum() / len(ids))
+    assert ours.copying == int((logits.topk(5)[1] == ids[:, None]).sum()) / len(ids)
     values = torch.linalg.eigvals(logits[:, ids].double())
-    assert ours.eigenvalue_score == pytest.approx(values.sum().real / values.abs().sum(), abs=1e-3)
+    assert_allclose(ours.eigenvalue_score, values.sum().real / values.abs().sum(), atol=1e-3)
 
     gain = second.input_layernorm.weight
     qk = gain[:, None] * qk * gain

@@ -42,6 +42,6 @@ def test_without_weight_decay_it_stays_known_by_heart():
 
 
 def test_sorting_is_learned_without_a_wait():
-    report = gptcli.train("examples/sorting.txt", lines=True, answer_after="=", steps=300)
+    report = gptcli.train("examples/sorting.txt", lines=True, answer_after="=", steps=300, width=48)
     assert report.val_accuracy > 0.9
     assert all(x.val_accuracy > 0.6 for x in report.metrics if (x.train_accuracy or 0) > 0.9)
