@@ -145,11 +145,11 @@ def test_the_sense_of_pesca_is_not_in_its_embedding(gpt):
     assert piped.json["layers"] == found["layers"] and "Left out 120" in piped.err
 
 
-def test_neuron_1_7_of_the_demo_is_about_comparisons(gpt):
+def test_neuron_1_7_of_the_demo_is_about_comparisons_and_milano():
     lines = [x for x in small_text(60_000).split("\n") if "più" in x or "milano" in x]
     found = gptcli.load("demo").neuron("1.7", lines)
     assert all(x.tokens[x.position - 1] == " più" for x in found.negative_examples[:3])
-    assert found.suppresses[0].token == " della"
+    assert found.suppresses[0].token == " della" and found.examples[0].token == " milano"
 
 
 @pytest.mark.parametrize(

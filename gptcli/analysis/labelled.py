@@ -1,6 +1,7 @@
 """Records that have a text and a label, checked before any model runs."""
 
 import hashlib
+import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -58,4 +59,5 @@ def _label_of(record: Record, field: str) -> str:
         raise record.error(f"its {field!r} is {excerpt(str(value))}, which is not one short label")
     if isinstance(value, bool):
         return str(value).lower()
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    is_whole = isinstance(value, float) and value.is_integer()
+    return unicodedata.normalize("NFC", str(int(value) if is_whole else value)).strip()

@@ -57,7 +57,7 @@ def _of_file(path: Path, reader: Reader) -> Iterator[Passage]:
 def _paragraphs(chunks: Iterable[str], name: str, enough: int) -> Iterator[Passage]:
     text, start = "", 0
     for first, lines in whole_lines(chunks, name):
-        for number, line in enumerate(lines, first):
+        for number, line in enumerate(map(str.rstrip, lines), first):
             is_break = line.strip() in ("", END_OF_TEXT)
             if not is_break:
                 text, start = (f"{text}\n{line}", start) if text else (line, number)

@@ -12,7 +12,7 @@ from gptcli.views.view import Drawing, Row, View, fields_of
 MEANINGS = (
     "looks one token back",
     "looks at an earlier copy of its own token",
-    "looks at what followed that copy, to repeat it",
+    "looks at what followed its token before, to repeat it",
     "rests on the first token",
 )
 

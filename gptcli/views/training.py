@@ -50,8 +50,8 @@ def accuracy_story(metrics: Sequence[Metric]) -> str:
     training = passing("Training accuracy", ((m.step, m.train_accuracy) for m in metrics))
     held_out = passing("held-out accuracy", ((m.step, m.val_accuracy) for m in metrics))
     return (
-        f"{training}; {held_out}. The first alone is memory. The second shows a rule for lines "
-        "like these, but not for longer or other ones."
+        f"{training}; {held_out}. The first alone can be memory. The second shows a rule for "
+        "lines like these, but not for longer or other ones."
     )
 
 

@@ -63,7 +63,8 @@ def neuron(view: neurons.NeuronView) -> Figure:
     ]
     sections += [Section(scale, note=view.spread()), Section(Table(*view.tokens()), "Tokens")]
     inputs = {"Corpus": result.source}
-    return Figure(view.heading(), result.origin, sections, neurons.LIMITS, inputs=inputs)
+    changes = ["each line read alone"] * bool(result.origin.options.get("lines"))
+    return Figure(view.heading(), result.origin, sections, neurons.LIMITS, inputs, changes)
 
 
 def probe(view: probes.ProbeView) -> Figure:
