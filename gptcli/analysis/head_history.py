@@ -35,7 +35,7 @@ def versions(names: Sequence[str]) -> tuple[str, dict[int, str]]:
             return names[0], {step: f"{names[0]}@{step}" for step in kept}
         raise GptError(
             f"{names[0]} has no snapshots. `gpt train --snapshots N` keeps them. For a model on "
-            "Hugging Face, name several revisions, such as pythia-70m@step512."
+            "Hugging Face, name several revisions, as in OWNER/NAME@step512."
         )
     models, steps = set(), {}
     for name in names:

@@ -123,7 +123,7 @@ def _download(repository: str, weights: bool, revision: str, patience: int) -> F
     if not (vocabulary or adapter):
         raise GptError(f"{repository} has no tokenizer.json, nor any older kind of vocabulary.")
     if (weights and not has_weights) or (adapter and ADAPTER_WEIGHTS not in offered):
-        refuse_pickle(repository, offered)
+        refuse_pickle(_named(repository, revision), offered)
         raise GptError(f"{repository} has no {ADAPTER_WEIGHTS if adapter else WEIGHTS}.")
 
     for name in (*_SETTINGS, *_SENTENCE_FILES, *vocabulary, *adapter):
@@ -141,12 +141,16 @@ def _download(repository: str, weights: bool, revision: str, patience: int) -> F
     return folder
 
 
+def _named(repository: str, revision: str) -> str:
+    return repository if revision == "main" else f"{repository}@{revision}"
+
+
 @contextmanager
 def _explaining(repository: str, revision: str = "main") -> Iterator[None]:
     """Tell a gated model, a wrong name and a missing network apart."""
     from huggingface_hub import errors
 
-    whole = repository if revision == "main" else f"{repository}@{revision}"
+    whole = _named(repository, revision)
     try:
         yield
     except GptError:
