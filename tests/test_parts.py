@@ -101,7 +101,7 @@ def test_a_neuron_reads_records_folders_pipes_and_long_lines(gpt):
     lowest = done.json["negative_examples"][0]
     assert (lowest["token"], lowest["line"]) == (" dolce", 3) and "b.png (not text)" in done.err
     piped = gpt("inspect", "neuron", "1.7", "--json", stdin="il gatto " * 300).json
-    assert piped["tokens"] == len(gptcli.load("demo").encode("il gatto " * 300))  # over the context
+    assert piped["tokens"] == 600  # over the context
     assert len({x["text"] for x in piped["examples"]}) == len(piped["examples"])
 
 
