@@ -96,9 +96,12 @@ def _find(name: str, weights: bool, revision: str | None = None) -> Folder:
         _refuse_unless_on_hub(name, places, bare)
     from gptcli.checkpoint.hub import fetch
 
-    if revision and not _REVISION.fullmatch(revision):
+    repository = ALIASES.get(name, name)
+    if not revision:
+        return fetch(repository, weights=weights)
+    if not _REVISION.fullmatch(revision):
         raise UsageError(f"{revision!r} is not the name of a branch, a tag or a commit.")
-    return fetch(ALIASES.get(name, name), weights=weights, revision=revision or "main")
+    return fetch(repository, weights=weights, revision=revision)
 
 
 def split_version(name: str) -> tuple[str, str | None]:
