@@ -10,6 +10,7 @@ from gptcli.api.arguments import Count, Index, checked
 from gptcli.api.causes import Causes
 from gptcli.api.inputs import as_strings
 from gptcli.api.inside import Inside
+from gptcli.api.parts import Parts
 from gptcli.api.vectors import Vectors
 from gptcli.api.vocabulary import Name, model_name
 from gptcli.api.writing import Writing
@@ -84,7 +85,7 @@ def load(
     return opened
 
 
-class GPT(Writing, Vectors, Inside, Causes):
+class GPT(Writing, Vectors, Inside, Causes, Parts):
     """Wherever a call takes a text, it takes token ids or a chat history too.
 
     A list of those gives a list of results.

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from gptcli.cli import terminal
+from gptcli.cli.bars import progress_bar
 from gptcli.cli.command import Common
 from gptcli.cli.models import Running
 from gptcli.cli.output import Output
@@ -34,19 +34,6 @@ Corrupt = Annotated[
         metavar="[CORRUPT]", show_default=False, help="One of as many tokens that does not."
     ),
 ]
-
-
-def heads_command(running: Running, out: Output, common: Common) -> None:
-    """Score each head for known behaviours, such as induction.
-
-    \b
-    Examples:
-      gpt inspect heads
-      gpt inspect heads -m gpt2 --ablate 5.1,5.5,6.9,7.2,7.10
-    """
-    from gptcli.views.heads import HeadsView
-
-    out.show([HeadsView(running.load().heads(seed=common.seed or 0))])
 
 
 def why_command(
@@ -88,7 +75,7 @@ def why_command(
             for one in source.texts(text):
                 yield AttributionView(why(one, measure=measure, seed=common.seed or 0))
             return
-        with _bar("running the pairs") as progress:
+        with progress_bar("running the pairs", 1) as progress:
             result = why(text or "", pairs=pairs, encoding=source.encoding, progress=progress)
         yield AttributionView(result)
 
@@ -131,7 +118,7 @@ def patch_command(
 
     def views() -> Iterator[PatchingView]:
         model, texts = running.load(), (read_argument(clean), read_argument(corrupt))
-        with _bar("patching") as bar:
+        with progress_bar("patching", 1) as bar:
             result = model.patch(
                 *texts, target, versus, pairs=pairs, by=by, to=to, encoding=encoding, progress=bar
             )
@@ -175,15 +162,8 @@ def circuit_command(
     def views() -> Iterator[CircuitView]:
         texts = read_argument(clean), read_argument(corrupt)
         find = partial(running.load().circuit, *texts, target, versus, edges=edges or ())
-        with _bar("scoring the edges") as bar:
+        with progress_bar("scoring the edges", 1) as bar:
             result = find(pairs=pairs, steps=steps, encoding=encoding, progress=bar)
         yield CircuitView(result)
 
     out.show(views())
-
-
-@contextmanager
-def _bar(label: str) -> Iterator[Callable[[float], None]]:
-    with terminal.progress("{task.description}") as bar:
-        task = bar.add_task(label, total=1)
-        yield lambda share: bar.update(task, completed=share)

@@ -1,6 +1,6 @@
 """The options that choose a model, and those that change it for one run."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 import gptcli
-from gptcli.cli import terminal
+from gptcli.cli.bars import progress_bar
 from gptcli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -107,10 +107,7 @@ class Running(Reading):
 
     def load(self, name: str | None = None, quantize: Literal["int8"] | None = None) -> "GPT":
         options = {key: value for key, value in vars(self).items() if key != "model"}
-        with ExitStack() as stack:
-            if self.ablate_with:  # a large file takes a while
-                bar = stack.enter_context(terminal.progress("taking the means"))
-                bar.add_task("", total=None)
+        with progress_bar("taking the means", None) if self.ablate_with else nullcontext():
             return gptcli.load(name or self.name(), quantize=quantize, **options)
 
 

@@ -19,9 +19,13 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _ablated(heads: Any, _: Mapping[str, Any]) -> str:
-    names = ",".join(_listed(heads)).replace(",", " ").split()
-    return f"head{'s' * (len(set(names)) > 1)} {', '.join(dict.fromkeys(names))} ablated"
+def _ablated(parts: Any, options: Mapping[str, Any]) -> str:
+    names = dict.fromkeys(",".join(_listed(parts)).replace(",", " ").split())
+    is_many = len(names) > 1 or any("*" in name for name in names)
+    kind = "" if any(name.startswith("mlp") for name in names) else f"head{'s' * is_many} "
+    texts = options.get("ablate_with")
+    fate = f"set to {'their' if is_many else 'its'} mean over {texts}" if texts else "ablated"
+    return f"{kind}{', '.join(names)} {fate}"
 
 
 def _steered(direction: str, options: Mapping[str, Any]) -> str:
