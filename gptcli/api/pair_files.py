@@ -7,13 +7,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from gptcli.analysis.labelled import records_in
 from gptcli.analysis.pairs import Prompt
 from gptcli.api.arguments import Index, argument
 from gptcli.api.inputs import Text
 from gptcli.errors import GptError, UsageError
 from gptcli.text.lines import excerpt, line_groups
 from gptcli.text.reading import read_file
-from gptcli.text.records import JSON_START, NOT_TEXT, Record, is_missing, read_records, record_kind
+from gptcli.text.records import NOT_TEXT, Record, is_missing, record_kind
 
 Given = str | os.PathLike[str] | Iterable[Any]
 AsString = Callable[[Any], str]  # of a text, ids or a history; it applies the chat template
@@ -73,11 +74,7 @@ def texts_of(given: Given, as_string: AsString) -> Iterator[str]:
 
 
 def _records(name: str | os.PathLike[str], encoding: str | None) -> Iterator[Record]:
-    path = Path("/dev/stdin" if name == "-" else name)
-    kind, chunks = record_kind(path), read_file(path, encoding)
-    first = next(chunks, "")
-    kind = kind or ("json" if JSON_START.match(first) else "table")
-    for record in read_records(chain([first], chunks), source_name(name), kind):
+    for record in records_in(Path(name), encoding):
         yield Record(record.source, record.line, _by_name(record.fields))
 
 

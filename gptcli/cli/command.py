@@ -128,7 +128,8 @@ def _protect_inputs(options: dict[str, Any]) -> None:
         raise UsageError(f"{output} is this command's index. Choose another name after -o.")
     if not output.is_file():
         return
-    named = [Path(name) for name in (*(options.get("input") or ()), options.get("among")) if name]
+    others = map(options.get, ("among", "pairs", "ablate_with"))
+    named = [Path(name) for name in (*(options.get("input") or ()), *others) if name]
     inputs = [path.stat() for path in named if path.exists()]
     with suppress(OSError, AttributeError):  # there may be no real stdin
         inputs.append(os.fstat(sys.stdin.fileno()))
