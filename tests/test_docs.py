@@ -64,8 +64,8 @@ def test_an_activation_can_be_added(tmp_path):
 def test_a_family_can_be_added():
     config = saved_model("m", SHAPES["llama3"]) / "config.json"
     expected = gptcli.load("m").run("il gatto")
-    config.write_text(config.read_text().replace('"llama"', '"mistral"'))
-    with pytest.raises(gptcli.GptError, match="'mistral' is not supported"):
+    config.write_text(config.read_text().replace('"llama"', '"ministral"'))
+    with pytest.raises(gptcli.GptError, match="'ministral' is not supported"):
         gptcli.load("m")
     with patch.dict(FAMILIES):
         exec(blocks("docs/architecture.md", "python")[1], {})

@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
-from gptcli.analysis.contrast import Contrast, contrast, targets
+from gptcli.analysis.contrast import contrast, targets
 from gptcli.analysis.edges import no_plain_sum
-from gptcli.analysis.input_gradients import FIRST_POINTS, TOLERANCE, integrated_gradients, log_score
+from gptcli.analysis.input_gradients import log_score
 from gptcli.analysis.moments import Moments
-from gptcli.analysis.occlusion import occluded_scores, worth_measuring
 from gptcli.analysis.pairs import Pair, Pairs, PairSet
-from gptcli.analysis.random_tokens import substitutes
+from gptcli.analysis.token_shares import Completeness, Method, TokenShare, token_shares
 from gptcli.arrays import Array, Ids, Mask
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.engine.cpu.threads import team
@@ -21,19 +19,13 @@ from gptcli.engine.policy import job
 from gptcli.errors import note
 from gptcli.model.cache import Cache
 from gptcli.model.config import Config
-from gptcli.model.parameters import flops_a_token
 from gptcli.model.taps import Look, Taps, activation_names
 from gptcli.model.transformer import final_norm, forward
 from gptcli.result import Result
 from gptcli.running.batching import pad_left
 
-Method = Literal["occlusion", "integrated-gradients"]
-
-_SUBSTITUTES = 4  # for each token. Any single one has a meaning of its own, which would show.
-_WORK = 1e12  # arithmetic operations, for the input tokens' shares: some seconds
 _BATCH_TOKENS = 512
 _ROUNDING = 0.01  # of the shares' total size: what their sum may miss, as it does in bfloat16
-_MOST_POINTS, _FAIR_POINTS = 256, 64  # on one path of integrated gradients
 
 
 @dataclass(frozen=True)
@@ -44,28 +36,6 @@ class Component:
     head: int | None
     contribution: float
     spread: float = 0.0  # the standard deviation over the pairs
-
-
-@dataclass(frozen=True)
-class TokenShare:
-    """How much higher the score is with this token than with random ones in its place."""
-
-    token: str
-    id: int
-    attribution: float | None  # the mean over those; None if a long text left it unmeasured
-    low: float | None
-    high: float | None
-
-
-@dataclass(frozen=True)
-class Completeness:
-    """Integrated gradients should sum to the score's rise from the baseline."""
-
-    baseline: float  # the mean score of the texts of random tokens
-    rise: float
-    total: float  # of the tokens' shares
-    holds: bool
-    points: int  # at which the gradient was taken
 
 
 @dataclass(frozen=True)
@@ -103,33 +73,19 @@ def attribute(
     score = float(log_score(model, stream[None], wanted)[0])
     (by_part,) = _shares(model, last, stream[None], wanted.direction[None])
 
-    others = substitutes(model.tokenizer, ids, _SUBSTITUTES, seed)
-    in_matrices, for_each_key = flops_a_token(config)
-    budget = int(_WORK / (in_matrices + for_each_key * len(ids) / 2))  # in tokens run forward
-    completeness = None
-    if method == "occlusion":
-        positions = worth_measuring(model, ids, wanted, budget // _SUBSTITUTES, at_least)
-        shares = score - occluded_scores(model, ids, cache, wanted, others, positions)
-    else:
-        positions = np.arange(len(ids))
-        shares, completeness = _integrate(model, ids, others, wanted, score, budget)
-    measured = {
-        at: (float(each.mean()), float(each.min()), float(each.max()))
-        for at, each in zip(positions.tolist(), shares.T, strict=True)
-    }
+    shares, completeness = token_shares(model, tokens, cache, wanted, score, method, at_least, seed)
     return Attribution(
         wanted.target,
         wanted.versus,
         float(wanted.measure(model, stream)),
         _components(config, by_part),
-        [
-            TokenShare(label, tokens.ids[at], *measured.get(at, (None, None, None)))
-            for at, label in enumerate(tokens.labels)
-        ],
+        shares,
         method,
         score,
         completeness,
-        unedited=_unedited(model, ids[None], None, wanted.direction[None]).item() if is_edited else None,
+        unedited=_unedited(model, ids[None], None, wanted.direction[None]).item()
+        if is_edited
+        else None,
     )
 
 
@@ -188,25 +144,6 @@ def _unedited(model: Checkpoint, ids: Ids, padding: Mask | None, directions: Arr
     streams = forward(plain, ids, padding=padding)[:, -1]
     leads: Array = np.vecdot(final_norm(plain, streams), directions)
     return leads
-
-
-def _integrate(
-    model: Checkpoint, ids: Ids, baselines: Ids, wanted: Contrast, score: float, budget: int
-) -> tuple[Array, Completeness]:
-    """[baseline, time]. A long text gets fewer baselines, and then fewer points on the path.
-
-    The baselines are real tokens. A zero or mean embedding is so short that the first norm blows
-    it up, and nearly all of the change then falls in the path's first instant.
-    """
-    points = max(budget // len(ids), FIRST_POINTS)
-    baselines = baselines[: max(points // _FAIR_POINTS, 1)]
-    each = min(points // len(baselines), _MOST_POINTS)
-    paths = [integrated_gradients(model, ids, start, wanted, each) for start in baselines]
-    shares = np.stack([path.shares for path in paths])
-    baseline, total = float(np.mean([p.baseline for p in paths])), float(shares.mean(axis=0).sum())
-    holds = abs(total - (score - baseline)) <= TOLERANCE * float(np.abs(shares).mean(axis=0).sum())
-    used = sum(path.points for path in paths)
-    return shares, Completeness(baseline, score - baseline, total, holds, used)
 
 
 def _shares(model: Checkpoint, last: dict[str, Array], streams: Array, directions: Array) -> Array:

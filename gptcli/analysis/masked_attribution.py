@@ -5,36 +5,23 @@ scale and each neuron's gain held as they were for this text, all of that is lin
 again a sum of what each head and MLP wrote.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from gptcli.analysis.attribution import (
-    _SUBSTITUTES,
-    _WORK,
-    Attribution,
-    Completeness,
-    Component,
-    Method,
-    TokenShare,
-    _integrate,
-)
+from gptcli.analysis.attribution import Attribution, Component
 from gptcli.analysis.contrast import Contrast, contrast_of
 from gptcli.analysis.input_gradients import log_score
 from gptcli.analysis.masked import read_masked, token_at
-from gptcli.analysis.occlusion import occluded_scores, worth_measuring
-from gptcli.analysis.random_tokens import substitutes
-from gptcli.arrays import Array, Ids
+from gptcli.analysis.token_shares import Method, token_shares
+from gptcli.arrays import Array
 from gptcli.checkpoint.loading import Checkpoint, as_batch
 from gptcli.engine.ops import widened
 from gptcli.errors import GptError, note
 from gptcli.model.activations import ACTIVATIONS
-from gptcli.model.parameters import flops_a_token
 from gptcli.model.probabilities import softmax
 from gptcli.model.taps import Look, activation_names
 from gptcli.model.transformer import forward
-from gptcli.text.tokens import Tokens
 
 _PARTS = ("resid_pre", "attn.z", "attn_out", "resid_mid", "mlp_out", "resid_post")
 
@@ -68,7 +55,7 @@ def attribute_masked(
     others = [] if versus is None else [token_at(model, tokens, position, versus)]
     wanted = contrast_of(model, [meant[chosen], *others], position)
     score = float(log_score(model, stream[None], wanted)[0])
-    shares, completeness = _token_shares(model, tokens, wanted, score, method, at_least, seed)
+    shares, completeness = token_shares(model, tokens, None, wanted, score, method, at_least, seed)
     return Attribution(
         wanted.target,
         wanted.versus,
@@ -80,39 +67,6 @@ def attribute_masked(
         completeness,
         mask=position,
     )
-
-
-def _token_shares(
-    model: Checkpoint,
-    tokens: Tokens,
-    wanted: Contrast,
-    score: float,
-    method: Method,
-    at_least: int,
-    seed: int,
-) -> tuple[list[TokenShare], Completeness | None]:
-    """The mask is the question itself, so it is never replaced."""
-    ids, mask = np.array(tokens.ids), wanted.position
-    others = substitutes(model.tokenizer, ids, _SUBSTITUTES, seed)
-    others[:, mask] = ids[mask]
-    in_matrices, for_each_key = flops_a_token(model.config)
-    budget = int(_WORK / (in_matrices + for_each_key * len(ids)))  # in tokens run forward
-    positions: Ids = np.arange(len(ids))
-    completeness = None
-    if method == "occlusion":
-        positions = worth_measuring(model, ids, wanted, budget // _SUBSTITUTES, at_least + 1)
-        shares = score - occluded_scores(model, ids, None, wanted, others, positions)
-    else:
-        shares, completeness = _integrate(model, ids, others, wanted, score, budget)
-    found = [
-        TokenShare(label, token, None, None, None)
-        for label, token in zip(tokens.labels, tokens.ids, strict=True)
-    ]
-    for at, each in zip(positions.tolist(), shares.T, strict=True):
-        if at != mask:
-            mean, low, high = map(float, (each.mean(), each.min(), each.max()))
-            found[at] = replace(found[at], attribution=mean, low=low, high=high)
-    return found, completeness
 
 
 def _components(

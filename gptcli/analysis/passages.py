@@ -8,8 +8,9 @@ from gptcli.errors import GptError
 from gptcli.text.lines import Line, whole_lines
 from gptcli.text.reading import NotText
 from gptcli.text.tokenizer import END_OF_TEXT
-from gptcli.training.documents import Reader, name_of, note_skipped, walk
+from gptcli.training.documents import Reader, name_of
 from gptcli.training.fields import NoProse, texts_of
+from gptcli.training.folders import note_skipped, walk
 
 _ENOUGH = 400  # characters; a passage ends with the line that takes it past so many
 

@@ -48,7 +48,9 @@ def read_dense(folder: Folder, path: object) -> Dense:
         raise GptError(f"modules.json puts a Dense step in {path!r}, which is not a folder's name.")
     config, weights = f"{path}/config.json", f"{path}/{WEIGHTS}"
     if not (folder.has(config) and folder.has(weights)):
-        _fetch(folder, (config, weights))
+        from gptcli.checkpoint.hub import add_files
+
+        add_files(folder, (config, weights))
     if not folder.has(weights):
         refuse_pickle(str(folder.path / path), [f.name for f in (folder.path / path).glob("*")])
     folder.checked(config)
@@ -75,21 +77,3 @@ def read_dense(folder: Folder, path: object) -> Dense:
     if has_residual and residual is None:
         residual = np.eye(len(weight), dtype=np.float32)
     return Dense(weight, arrays.get("linear.bias"), activation.split(".")[-1], residual)
-
-
-def _fetch(folder: Folder, names: tuple[str, ...]) -> None:
-    """Only modules.json names these files, so they did not come with the rest of the model."""
-    from gptcli.checkpoint.hub import _explaining, repository_of
-
-    if repository := repository_of(folder):
-        from huggingface_hub import hf_hub_download, model_info
-
-        with _explaining(repository):
-            files = model_info(repository, revision=folder.path.name, timeout=30).siblings or []
-            offered = [file.rfilename for file in files]
-            if missing := [name for name in names if name not in offered]:
-                step = missing[0].split("/")[0]
-                refuse_pickle(f"{repository}/{step}", [n for n in offered if n.startswith(step)])
-                raise GptError(f"{repository} has no {missing[0]}.")
-            for name in names:
-                hf_hub_download(repository, name, revision=folder.path.name)

@@ -60,6 +60,24 @@ def add_sentence_files(folder: Folder) -> None:
         raise GptError(_incomplete(folder, "the files that say how it pools"))
 
 
+def add_files(folder: Folder, names: tuple[str, ...]) -> None:
+    """Only modules.json names these files, so they did not come with the rest of the model."""
+    if repository := repository_of(folder):
+        from huggingface_hub import hf_hub_download, model_info
+
+        with _explaining(repository):
+            files = (
+                model_info(repository, revision=folder.path.name, timeout=_PATIENCE).siblings or []
+            )
+            offered = [file.rfilename for file in files]
+            if missing := [name for name in names if name not in offered]:
+                step = missing[0].split("/")[0]
+                refuse_pickle(f"{repository}/{step}", [n for n in offered if n.startswith(step)])
+                raise GptError(f"{repository} has no {missing[0]}.")
+            for name in names:
+                hf_hub_download(repository, name, revision=folder.path.name)
+
+
 def _incomplete(folder: Folder, what: str) -> str:
     return (
         f"The cache holds {repository_of(folder)} without {what}, and Hugging Face cannot be "

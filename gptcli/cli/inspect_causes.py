@@ -1,7 +1,6 @@
 """The `inspect` views that find which parts of a model do what."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Literal
 
