@@ -5,7 +5,7 @@ import pytest
 from helpers import DECODERS, SHAPES, saved_model, small_text, uncoloured
 
 import gptcli
-from gptcli.analysis import attribution
+from gptcli.analysis import token_shares
 from gptcli.analysis.random_tokens import substitutes
 
 TEXT = "il gatto mangia il"
@@ -66,7 +66,7 @@ def test_integrated_gradients_equal_a_sum_of_finite_differences(shape, versus):
 def test_an_integral_that_is_off_says_so(gpt, monkeypatch):
     flags = [TEXT, "-m", "demo", "--target", "topo", "--method", "integrated-gradients"]
     assert "That agrees" in drawing(gpt, *flags)
-    monkeypatch.setattr(attribution, "_WORK", 1)
+    monkeypatch.setattr(token_shares, "_WORK", 1)
     check = gpt("inspect", "why", *flags, "--json").json["completeness"]
     assert not check["holds"] and abs(check["total"] - check["rise"]) > 0.1
     assert "do not trust" in drawing(gpt, *flags)
@@ -93,7 +93,7 @@ def test_a_long_text_has_its_likeliest_tokens_measured(gpt, monkeypatch):
         return {at: t["attribution"] for at, t in enumerate(tokens) if t["attribution"] is not None}
 
     every = shares()
-    monkeypatch.setattr(attribution, "_WORK", 1)
+    monkeypatch.setattr(token_shares, "_WORK", 1)
     some = shares()
     assert len(some) == 10 < len(shares("--measure", 30)) == 30 < len(every)
     assert some == pytest.approx({at: every[at] for at in some}, abs=1e-3)
