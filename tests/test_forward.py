@@ -161,3 +161,14 @@ def test_the_count_of_parameters(shape):
     assert count_parameters(SHAPES[shape]) == sum(
         w.size for w in random_model(SHAPES[shape]).weights.values()
     )
+
+
+def test_int8_keeps_the_digits_that_meet_large_inputs():
+    """As in GPT-2: a few inputs are huge, and their weights hardly differ from row to row."""
+    random, sizes = np.random.default_rng(0), np.array([200] * 3 + [1] * 125, np.float32)
+    x = random.standard_normal((20, 128), np.float32) * sizes
+    weight = random.standard_normal((300, 128), np.float32) / sizes + 0.5
+    plain, balanced = (pack(weight, int8=True, input_sizes=each) for each in (None, sizes))
+    before, after = (np.std(matmul(x, each.T) - x @ weight.T) for each in (plain, balanced))
+    assert after < before / 10
+    assert np.allclose(widened(balanced[[7, 2]]), weight[[7, 2]], atol=0.03)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from gptcli.engine.cpu import residency
-from gptcli.engine.cpu.products import pack
 from gptcli.engine.devices import CPU, Device
 from gptcli.engine.ops import widened
 from gptcli.errors import UsageError
@@ -29,9 +28,14 @@ def packed(model: Transformer, *, int8: bool = False) -> Transformer:
     if model.device is not CPU:
         raise UsageError("--quantize is for --device cpu. On a GPU, try --precision bfloat16.")
     _require_room(model, 1 if int8 else model.weights["embed.weight"].itemsize)
-    weights = residency.packed(model.weights, _TABLES, int8)
-    if model.config.predicts and "unembed.weight" not in weights:
-        weights["unembed.weight"] = pack(output_table(model), int8=int8)
+    weights = residency.PackedWeights()
+    for name in (name for name in model.weights if name != "unembed.weight"):
+        weight = model.weights[name]
+        weights[name] = weight if name in _TABLES else residency.packed(weight, int8)
+    if model.config.predicts:  # GPT-2's last norm makes a few inputs hundreds of times the others
+        gain = model.weights.get("ln_final.weight")
+        sizes = None if gain is None else abs(widened(gain))
+        weights["unembed.weight"] = residency.packed(output_table(model), int8, sizes)
     return replace(model, weights=weights)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, reduce
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -20,18 +20,31 @@ in_bfloat16 = ContextVar("in_bfloat16", default=False)  # policy.py sets it
 
 
 @dataclass(frozen=True)
+class Balance:
+    """What was rounded is (matrix - mean) · stretch.
+
+    Rounding errs alike all along a row, but an error counts as much as the input that it meets.
+    So columns whose inputs are large are stretched, and keep more of their digits.
+    """
+
+    mean: Array  # [in]
+    stretch: Array  # [in]
+
+
+@dataclass(frozen=True)
 class Packed:
     """A matrix laid out for the kernel that writes text, which reads it as it is stored."""
 
     values: Array  # [out, in], contiguous: float32, float16, bfloat16 or int8
     scales: Array  # [out]: what one step of an int8 row is worth; otherwise 1
+    balance: Balance | None = None
 
     def __getitem__(self, rows: list[int]) -> "Packed":
-        return Packed(self.values[rows], self.scales[rows])
+        return Packed(self.values[rows], self.scales[rows], self.balance)
 
     @cached_property
     def T(self) -> "Transposed":
-        return Transposed(self.values, self.scales, _kernels().operand(self.values))
+        return Transposed(self.values, self.scales, _kernels().operand(self.values), self.balance)
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,7 @@ class Transposed:
     values: Array
     scales: Array
     operand: Array  # the values, as the kernel takes them
+    balance: Balance | None
 
 
 Weight: TypeAlias = Array | Packed
@@ -47,6 +61,9 @@ Weight: TypeAlias = Array | Packed
 def matmul(a: Array, b: Array | Transposed) -> Array:
     """a @ b, where b may be weights in the form in which they are stored."""
     if isinstance(b, Transposed):
+        if b.balance:
+            shift: Array = (a @ b.balance.mean)[:, None]
+            return matmul(a / b.balance.stretch, replace(b, balance=None)) + shift
         if in_bfloat16.get() and len(a) > _FEW_ROWS and b.values.itemsize > 1:
             return matmul(a, b.values.T)
         if not _kernels().beats_blas(len(a), b.values):
@@ -104,22 +121,34 @@ def column_sums(x: Array) -> Array:
     return sums
 
 
-def pack(matrix: Array, *, int8: bool = False) -> Packed:
+def pack(matrix: Array, *, int8: bool = False, input_sizes: Array | None = None) -> Packed:
+    """`input_sizes` says how large each input usually is, which makes int8 more exact."""
     scales = np.ones(len(matrix), np.float32)
     if not int8:
         return Packed(np.require(matrix, requirements=["C", "A"]), scales)
     values = np.empty(matrix.shape, np.int8)
+    balance = None if input_sizes is None else _balance(matrix, input_sizes)
     for rows in _tiles(matrix):
         tile = widened(matrix[rows])
+        if balance:
+            tile = (tile - balance.mean) * balance.stretch
         scales[rows] = np.maximum(np.abs(tile).max(axis=1), 1e-30) / 127
         values[rows] = np.rint(tile / scales[rows, None])
-    return Packed(values, scales)
+    return Packed(values, scales, balance)
+
+
+def _balance(matrix: Array, input_sizes: Array) -> Balance:
+    """Half way between the inputs' sizes and the weights', as in SmoothQuant."""
+    sample = widened(matrix[:: len(matrix) // 4096 + 1])
+    inputs, weights = (x + 1e-3 * x.mean() + 1e-12 for x in (input_sizes, sample.std(axis=0)))
+    return Balance(sample.mean(axis=0), np.sqrt(inputs / weights))
 
 
 def widened(weight: Weight) -> Array:
     """The weights as BLAS wants them. No copy is made if they already are."""
     if isinstance(weight, Packed):
-        return widened(weight.values) * weight.scales[:, None]
+        wide, balance = widened(weight.values) * weight.scales[:, None], weight.balance
+        return wide / balance.stretch + balance.mean if balance else wide
     return weight if _suits_blas(weight) else weight.astype(np.float32)
 
 
