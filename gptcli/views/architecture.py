@@ -16,7 +16,7 @@ from gptcli.views.view import Cells, Drawing, Row, View
 HOW_IT_COUNTS = (
     "Doubling the text doubles the matrices' work and the cache, and quadruples attention's. "
     "A multiply-add counts as two FLOPs, masked pairs as none, and the cache at 16 bits. "
-    "* is the model's own context."
+    "A layer with a sliding window counts only that. * is the model's own context."
 )
 _ACTIVATIONS = {
     "relu": "ReLU",

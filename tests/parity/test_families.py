@@ -7,13 +7,15 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
-from helpers import ROOT
+from helpers import ROOT, corpus_file
 from numpy.testing import assert_allclose
 from referee import our_logprobs, their_logprobs
 
+import gptcli
 from docs import blocks
 from gptcli.checkpoint.configs import write_config
 from gptcli.checkpoint.families import FAMILIES
@@ -199,8 +201,47 @@ def test_what_we_save_transformers_reads(kind, settings):
     assert_allclose(their_logprobs(again, IDS), their_logprobs(model, IDS), atol=1e-4)
 
 
+def test_the_text_model_inside_one_that_also_takes_pictures():
+    eyes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "image_size": 32}
+    text = SIZES | GEMMA | {"sliding_window_pattern": 2}
+    settings = {"text_config": text, "vision_config": eyes | {"num_hidden_layers": 1}}
+    model = checkpoint("gemma3", settings | {"mm_tokens_per_image": 1})
+    assert_allclose(our_logprobs(load_model("m"), IDS), their_logprobs(model, IDS), atol=2e-4)
+
+
+@pytest.mark.parametrize("kind", ["mistral", "gemma2", "gemma3_text", "smollm3", "olmo2"])
+def test_generating_past_the_window_and_fine_tuning(gpt, kind):
+    model = checkpoint(kind, next(settings for name, settings in DECODERS if name == kind))
+    prompts = ["il gatto mangia il topo e il re dorme a casa", "il re"]
+    flags = ["-m", "m", "--lines", "--temperature", 0, "-n", 30, "--json"]
+    samples = gpt("generate", *flags, stdin="\n".join(prompts)).objects
+    tokenizer = load_model("m").tokenizer
+    for prompt, sample in zip(map(tokenizer.encode, prompts), samples, strict=True):
+        scores = their_logprobs(model, prompt + sample["ids"])[len(prompt) - 1 : -1]
+        assert scores[:, : tokenizer.vocab_size].argmax(-1).tolist() == sample["ids"] != []
+
+    before, opened = their_logprobs(model, IDS), transformers.AutoModelForCausalLM.from_pretrained
+    for name, how in (("full", ["--lora", 0]), ("lora", ["--lora", 2])):
+        run = gpt("train", corpus_file(), "--from", "m", "-o", name, "--steps", 8, *how)
+        assert run.status == 0, run.err
+        ours = our_logprobs(load_model(name), IDS)
+        assert np.abs(ours - before).max() > 2e-3
+        tuned = opened(name, attn_implementation="eager")
+        assert type(tuned) is type(model)
+        assert_allclose(ours, their_logprobs(tuned, IDS), atol=2e-4)
+    adapted = peft.PeftModel.from_pretrained(model, "lora/adapter")
+    assert_allclose(ours, their_logprobs(adapted, IDS), atol=2e-4)
+
+
+def test_capped_logits_on_the_pytorch_engine():
+    model = checkpoint("gemma2", GEMMA | {"final_logit_softcapping": 3.0})
+    logits = gptcli.load("m", device="torch-cpu").run(IDS)
+    expected = model(torch.tensor([IDS])).logits[0, :, : logits.shape[1]]
+    assert_allclose(logits, expected.detach(), atol=2e-4)
+
+
 def test_the_family_that_the_docs_add():
-    model = checkpoint("mistral", MLP | {"num_key_value_heads": 2})
+    model = checkpoint("gemma", NEWER | {"head_dim": 12})
     with patch.dict(FAMILIES):
         exec(blocks("docs/architecture.md", "python")[1], {})
         assert_allclose(our_logprobs(load_model("m"), IDS), their_logprobs(model, IDS), atol=2e-4)

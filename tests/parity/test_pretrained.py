@@ -13,6 +13,7 @@ import gptcli
 from gptcli.checkpoint.loading import load_model
 from gptcli.checkpoint.locate import ALIASES
 from gptcli.generation.sampling import Sampling
+from gptcli.model.transformer import forward, unembed
 from gptcli.text.chat import encode_chat
 
 DECODERS = ["gpt2", "distilgpt2", "smollm2", "pythia-70m"]
@@ -83,6 +84,22 @@ def test_sentence_vectors(name):
     lines = [line[:200] for line in small_text().splitlines()] + [AWKWARD.strip()]
     assert_allclose(
         gptcli.load(name).embed(lines), SentenceTransformer(ALIASES[name]).encode(lines), atol=2e-5
+    )
+
+
+def test_masked_words():
+    name = "FacebookAI/roberta-base"
+    ours, (model, tokenizer) = load_model(name), theirs(name, transformers.AutoModelForMaskedLM)
+    ids = tokenizer("Rome is the <mask> of Italy. " + AWKWARD, return_tensors="pt").input_ids
+    logits = unembed(ours.transformer, forward(ours.transformer, ids.numpy()))
+    with torch.no_grad():
+        assert_allclose(logits, model(ids).logits, atol=1e-3)
+
+
+def test_sentence_vectors_with_a_bias_by_distance():
+    name, lines = "sentence-transformers/all-mpnet-base-v2", ["cat", small_text(500), AWKWARD]
+    assert_allclose(
+        gptcli.load(name).embed(lines), SentenceTransformer(name).encode(lines), atol=2e-5
     )
 
 
