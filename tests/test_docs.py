@@ -1,6 +1,7 @@
 import json
 import re
 import runpy
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -63,13 +64,16 @@ def test_an_activation_can_be_added(tmp_path):
 
 def test_a_family_can_be_added():
     config = saved_model("m", SHAPES["llama3"]) / "config.json"
-    expected = gptcli.load("m").run("il gatto")
-    config.write_text(config.read_text().replace('"llama"', '"mistral"'))
-    with pytest.raises(gptcli.GptError, match="'mistral' is not supported"):
+    llama = gptcli.load("m")
+    gain = llama.weights["ln_final.weight"]
+    config.write_text(config.read_text().replace('"llama"', '"gemma"'))
+    with pytest.raises(gptcli.GptError, match="'gemma' is not supported"):
         gptcli.load("m")
     with patch.dict(FAMILIES):
         exec(blocks("docs/architecture.md", "python")[1], {})
-        assert np.array_equal(gptcli.load("m").run("il gatto"), expected)
+        gemma = gptcli.load("m")
+    assert gemma.config == replace(llama.config, embed_scale=4.0)
+    assert np.array_equal(gemma.weights["ln_final.weight"], gain + 1)
 
 
 def test_the_example_settings_are_valid():

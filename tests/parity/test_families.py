@@ -159,7 +159,8 @@ def checkpoint(
     config = transformers.AutoConfig.for_model(kind, **deepcopy(SIZES | settings))
     model = auto.from_config(config)
     for name, weight in model.named_parameters():
-        weight.data = 0.2 * torch.randn_like(weight) + (weight.ndim == 1 and "bias" not in name)
+        is_gain = weight.ndim == 1 and "bias" not in name and "gemma" not in kind  # it adds the 1
+        weight.data = 0.2 * torch.randn_like(weight) + is_gain
     model.to(dtype).save_pretrained("m", **saving)
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copy(ROOT / "tests" / "fixtures" / "format-1" / name, "m")
@@ -187,8 +188,7 @@ def test_gradients_equal_autograd(kind, settings):
     }
     assert renamed.keys() == expected.keys()
     for name, gradient in expected.items():
-        rounding = 5e-5 * max(float(gradient.abs().max()), 1)
-        assert_allclose(renamed[name], gradient, atol=rounding, rtol=1e-3, err_msg=name)
+        assert_allclose(renamed[name], gradient, atol=2e-5, rtol=1e-3, err_msg=name)
 
 
 @pytest.mark.parametrize(("kind", "settings"), DECODERS)
@@ -222,7 +222,7 @@ def test_generating_past_the_window_and_fine_tuning(gpt, kind):
 
     before, opened = their_logprobs(model, IDS), transformers.AutoModelForCausalLM.from_pretrained
     for name, how in (("full", ["--lora", 0]), ("lora", ["--lora", 2])):
-        run = gpt("train", corpus_file(), "--from", "m", "-o", name, "--steps", 8, *how)
+        run = gpt("train", corpus_file(), "--from", "m", "-o", name, "--steps", 4, *how)
         assert run.status == 0, run.err
         ours = our_logprobs(load_model(name), IDS)
         assert np.abs(ours - before).max() > 2e-3
