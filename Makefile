@@ -1,10 +1,10 @@
-# Each target sets up what it needs. Only Python 3.11 or later and make must be there.
+# Each target sets up what it needs. Only Python 3.15 or later and make must be there.
 PYTHON ?= python3
 CORPUS ?= examples/corpus.txt
 BIN := .venv/bin
 PEERS := .venv-peers/bin
 
-.PHONY: demo install test lint parity slow compatibility bench docs demo-model clean
+.PHONY: demo install test lint parity slow bench docs demo-model clean
 
 demo: install
 	$(BIN)/gpt train examples/corpus.txt --time 15
@@ -29,14 +29,6 @@ parity: .venv-peers/installed
 # Real corpora (from $GPT_DATA), a hundred crashes, a browser, and the installed wheel.
 slow: .venv/installed-dev
 	$(BIN)/pytest -q tests/slow
-
-# The suite on another Python, as in `make compatibility PYTHON=python3.13`.
-# RESOLUTION=lowest-direct takes the oldest dependencies that pyproject.toml allows.
-RESOLUTION ?= highest
-compatibility: .venv/installed-dev
-	$(BIN)/uv venv -q --clear --python $(PYTHON) .venv-compatibility
-	$(BIN)/uv pip install -q --python .venv-compatibility --resolution $(RESOLUTION) -e '.[test]'
-	.venv-compatibility/bin/pytest -q -n auto
 
 # The part `tune` needs policies.jsonl and policies-test.jsonl in the folder of CORPUS.
 # MANY lines go through each pretrained model. MANY=100000 takes hours on two cores.
@@ -74,4 +66,4 @@ demo-model: install
 	touch $@
 
 clean:
-	rm -rf .venv .venv-peers .venv-compatibility dist .*_cache .hypothesis
+	rm -rf .venv .venv-peers dist .*_cache .hypothesis

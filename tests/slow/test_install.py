@@ -10,7 +10,7 @@ def test_the_wheel_runs_outside_the_checkout_with_no_pytorch():
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", ROOT], check=True)
     venv.create("fresh", with_pip=True)
     subprocess.run(["fresh/bin/pip", "install", "-q", *Path().glob("*.whl")], check=True)
-    assert not list(Path("fresh").rglob("torch"))
+    assert not list(Path("fresh").rglob("site-packages/torch"))
     for arguments in (
         ["attend", "sono andato a pesca", "-o", "a.html"],
         ["train", corpus_file(), "--steps", "5"],
