@@ -1,14 +1,14 @@
 """Names for the kinds of array, and a few helpers that every layer uses."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 # Activations are float32. The gradient tests run the same code in float64.
-Array: TypeAlias = NDArray[Any]
-Ids: TypeAlias = NDArray[np.integer[Any]]
-Mask: TypeAlias = NDArray[np.bool]
+type Array = NDArray[Any]
+type Ids = NDArray[np.integer[Any]]
+type Mask = NDArray[np.bool]
 
 
 def largest(values: Array, count: int) -> Ids:

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+lazy import psutil
+
 from gptcli import cgroups
 
 _POOLS = (
@@ -80,8 +82,6 @@ def _seconds_of_others() -> float:
         ]
         busy = sum(int(user) + int(system) for _, user, _, system, *_ in rows) / 100
     else:
-        import psutil
-
         times = psutil.cpu_times()
         busy = times.user + times.system
     return busy - time.process_time()

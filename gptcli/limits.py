@@ -2,6 +2,9 @@
 
 import sys
 from typing import Any
+lazy import ctypes
+
+lazy import psutil
 
 from gptcli import cgroups
 from gptcli.errors import GptError
@@ -11,8 +14,6 @@ _ALWAYS_FITS = 128 * 2**20
 
 def memory_limit() -> int:
     """The machine's memory in bytes, or less where a container or `ulimit -v` caps it."""
-    import psutil
-
     limits = [psutil.virtual_memory().total]
     if sys.platform == "linux":
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
@@ -44,8 +45,6 @@ def release_freed_memory() -> None:
 
 
 def _glibc() -> Any:
-    import ctypes
-
     return sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim") and libc
 
 

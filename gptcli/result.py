@@ -6,6 +6,10 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, cast
 
+lazy from gptcli.views.catalog import view_of
+lazy from gptcli.views.formats import save
+lazy from gptcli.views.notebook import bundle
+
 _LONGEST_REPR, _LONGEST_VALUE = 200, 48
 _HEAD, _TAIL = 110, 50  # the characters of a long text that a caption quotes
 
@@ -38,15 +42,10 @@ class Result(HasOrigin):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As `-o` does: the name ends in .json, .csv, .npy, .svg or .html."""
-        from gptcli.views.catalog import view_of
-        from gptcli.views.formats import save
-
         save(Path(path), [view_of(self)])
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         """Notebooks call this to show the result."""
-        from gptcli.views.notebook import bundle
-
         return bundle(self)
 
     def __repr__(self) -> str:

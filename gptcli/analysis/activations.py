@@ -73,7 +73,7 @@ def user_taps(config: Config, taps: Mapping[str, Callable[[Array], Any]]) -> Tap
                 returned = np.asarray(returned, own.dtype)
             whole = np.broadcast_to(returned, own.shape).astype(own.dtype).copy()
             return whole.reshape(activation.shape)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             what = getattr(returned, "shape", type(returned).__name__)
             raise UsageError(
                 f"The tap on {name} returned {what}, not an array of {own.shape}."

@@ -51,7 +51,7 @@ def versions(names: Sequence[str]) -> tuple[str, dict[int, str]]:
     return models.pop(), dict(sorted(steps.items()))
 
 
-def head_history(name: str, scores: dict[int, HeadScores]) -> HeadHistory:
+def heads_over_time(name: str, scores: dict[int, HeadScores]) -> HeadHistory:
     first, *others = scores.values()
     if any(len(other.heads) != len(first.heads) for other in others):
         raise GptError(f"These versions of {name} differ in their number of heads.")

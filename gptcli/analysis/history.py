@@ -28,12 +28,12 @@ class Drift(Result):
     metrics: list[record.Metric]
 
 
-def history(name: str, folder: Folder) -> History:
+def read_history(name: str, folder: Folder) -> History:
     metrics = record.read_metrics(folder)
     return History(name, read_settings(folder.file(record.SETTINGS)).given(), metrics)
 
 
-def drift(folder: Folder, words: Sequence[str], axes: Sequence[int]) -> Drift:
+def read_drift(folder: Folder, words: Sequence[str], axes: Sequence[int]) -> Drift:
     """The words' embeddings at several steps, all on the axes of the last."""
     metrics = record.read_metrics(folder)
     snapshots = open_tensors(folder.checked(record.HISTORY))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,12 +12,11 @@ from gptcli.model.taps import Look
 from gptcli.model.transformer import Transformer, forward
 from gptcli.running.batching import by_length, pad_left
 
-Key = TypeVar("Key")
 _BATCH_TOKENS = 512
 _SORTED_TOGETHER = 128  # rows; among more, each batch would need less padding
 
 
-def readings(
+def readings[Key](
     model: Transformer,
     rows: Iterable[tuple[Key, Sequence[int]]],
     names: Sequence[str],

@@ -19,6 +19,7 @@ from gptcli.checkpoint.loading import Checkpoint
 from gptcli.errors import GptError
 from gptcli.result import Result
 from gptcli.training.folders import note_skipped
+lazy from gptcli.analysis.search_update import Update
 
 _RANKED_AT_ONCE = 2048  # passages
 _ATTEMPTS = 4  # another run may remove what this one has just added
@@ -85,8 +86,6 @@ def search_files(
                     texts = [(file, known[file.path]) for file in files]
                     matches = _closest(index, texts, unit(asked.vectors[0]), top)
                     break
-            from gptcli.analysis.search_update import Update  # a second question needs none of it
-
             update = Update(model, index, layer, by_line, encoding)
             update.run(stale, known, gone, progress)
             files = [file for file in files if file.name not in update.unreadable]

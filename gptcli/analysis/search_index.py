@@ -54,7 +54,7 @@ class Part(NamedTuple):
     vectors: bytes  # float32 [passage, width], each of length 1
 
     @staticmethod
-    def of(digest: str, first: int, passages: Sequence[tuple[int, str]], vectors: Array) -> "Part":
+    def of(digest: str, first: int, passages: Sequence[tuple[int, str]], vectors: Array) -> Part:
         written = json.dumps(passages, ensure_ascii=False).encode()
         return Part(digest, first, len(passages), written, vectors.astype("<f4").tobytes())
 

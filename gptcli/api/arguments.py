@@ -12,8 +12,6 @@ from typing import (
     Annotated,
     Any,
     Literal,
-    ParamSpec,
-    TypeVar,
     Union,
     Unpack,
     get_args,
@@ -23,9 +21,6 @@ from typing import (
 
 from gptcli.api.origins import with_origin
 from gptcli.errors import UsageError
-
-Arguments = ParamSpec("Arguments")
-Outcome = TypeVar("Outcome")
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NUMBERS = {int: numbers.Integral, float: numbers.Real}
@@ -41,7 +36,9 @@ Count = Annotated[int, AtLeast(1)]
 Index = Annotated[int, AtLeast(0)]
 
 
-def checked(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
+def checked[**Arguments, Outcome](
+    function: Callable[Arguments, Outcome],
+) -> Callable[Arguments, Outcome]:
     """A wrong argument is a UsageError. NumPy's numbers and any iterable become Python's own.
 
     A result remembers the call, so that its figure can say what it shows.

@@ -2,18 +2,18 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from gptcli.api.arguments import Count, Index, checked
 from gptcli.api.inputs import Text, Texts, one_or_many
 from gptcli.api.loaded import Loaded
 from gptcli.errors import UsageError
-
-if TYPE_CHECKING:
-    from gptcli.analysis.attribution import Attribution
-    from gptcli.analysis.circuit import Circuit
-    from gptcli.analysis.pairs import Pairs
-    from gptcli.analysis.patching import Patching
+lazy from gptcli.analysis.attribution import Attribution, attribute, attribute_pairs
+lazy from gptcli.analysis.circuit import Circuit, find_circuit
+lazy from gptcli.analysis.masked_attribution import attribute_masked
+lazy from gptcli.analysis.pairs import Pairs, Prompt
+lazy from gptcli.analysis.patching import Patching, patch
+lazy from gptcli.api.pair_files import prompts_of, source_name
 
 Target = str | Index  # a token's spelling, or its id
 PairSource = str | os.PathLike[str] | Iterable[Any] | None  # a file of records, or dicts
@@ -35,11 +35,8 @@ class Causes(Loaded):
         seed: Index = 0,
         encoding: str | None = None,
         progress: Progress = None,
-    ) -> "list[Attribution]":
+    ) -> list[Attribution]:
         """`method` is for the input tokens. Occlusion measures at least `measure` of them."""
-        from gptcli.analysis.attribution import attribute, attribute_pairs
-        from gptcli.analysis.masked_attribution import attribute_masked
-
         if pairs is not None:
             if method != "occlusion":
                 raise UsageError("--method is for the tokens of one text, so not for --pairs.")
@@ -63,10 +60,8 @@ class Causes(Loaded):
         to: str | Sequence[str] | None = None,
         encoding: str | None = None,
         progress: Progress = None,
-    ) -> "Patching":
+    ) -> Patching:
         """With `to`, only the direct way into those inputs. `by` is then head, else position."""
-        from gptcli.analysis.patching import patch
-
         inputs = to if to is None or isinstance(to, str) else ",".join(to) or None
         many = self._pairs([clean, corrupt], target, versus, pairs, encoding, progress)
         return patch(self._ready(2), many, by or ("position" if inputs is None else "head"), inputs)
@@ -84,10 +79,8 @@ class Causes(Loaded):
         steps: Count = 5,
         encoding: str | None = None,
         progress: Progress = None,
-    ) -> "Circuit":
+    ) -> Circuit:
         """The strongest `edges`. Of several numbers, each is tested and the largest is kept."""
-        from gptcli.analysis.circuit import find_circuit
-
         if steps > MOST_STEPS:
             raise UsageError(f"--steps can be at most {MOST_STEPS}.")
         many = self._pairs([clean, corrupt], target, versus, pairs, encoding, progress)
@@ -102,10 +95,7 @@ class Causes(Loaded):
         pairs: PairSource,
         encoding: str | None,
         progress: Progress,
-    ) -> "Pairs":
-        from gptcli.analysis.pairs import Pairs, Prompt
-        from gptcli.api.pair_files import prompts_of, source_name
-
+    ) -> Pairs:
         if pairs is None:
             if not all(texts):
                 raise UsageError("This needs a clean text and a corrupt one, or --pairs.")

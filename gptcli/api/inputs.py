@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Concatenate, Protocol, cast, overload
 
 from gptcli.api.arguments import Index, checked
 from gptcli.errors import UsageError, check_index
@@ -12,19 +12,17 @@ from gptcli.text.stream import TextStream
 from gptcli.text.stretches import Span
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.text.tokens import Tokens, encoded
-
-if TYPE_CHECKING:
-    from gptcli.text.conversations import Example
+lazy from gptcli.text.chat import encode_chat
+lazy from gptcli.text.conversations import Example, example_of, read_examples
+lazy from gptcli.text.reading import read_file
+lazy from gptcli.text.records import Record
 
 History = Sequence[Mapping[str, str]]
 Text = str | Sequence[Index] | History
 Texts = Text | Sequence[Text]
 
-Options = ParamSpec("Options")
-Outcome = TypeVar("Outcome")
 
-
-class OneOrMany(Protocol[Options, Outcome]):
+class OneOrMany[**Options, Outcome](Protocol):
     @overload
     def __call__(  # type: ignore[overload-overlap]
         self, text: Text = "", /, *args: Options.args, **kwargs: Options.kwargs
@@ -35,7 +33,7 @@ class OneOrMany(Protocol[Options, Outcome]):
     ) -> list[Outcome]: ...
 
 
-def one_or_many(
+def one_or_many[**Options, Outcome](
     method: Callable[Concatenate[Any, Texts, Options], list[Outcome]],
 ) -> OneOrMany[Options, Outcome]:
     """The method gives a list. Its caller gets a list only for a list of texts."""
@@ -78,11 +76,7 @@ def as_paths(given: os.PathLike[str] | Iterable[Any], *, surely: bool) -> list[P
     return list(map(Path, names))
 
 
-def as_examples(given: str | os.PathLike[str] | Iterable[Any]) -> "Iterator[Example]":
-    from gptcli.text.conversations import Example, example_of, read_examples
-    from gptcli.text.reading import read_file
-    from gptcli.text.records import Record
-
+def as_examples(given: str | os.PathLike[str] | Iterable[Any]) -> Iterator[Example]:
     if isinstance(given, str | os.PathLike):
         yield from read_examples(read_file(Path(given), None), os.fspath(given))
         return
@@ -113,8 +107,6 @@ def _encoded(tokenizer: Tokenizer, given: Sequence[Any]) -> str:
     if not given:
         return ""
     if isinstance(given[0], Mapping):
-        from gptcli.text.chat import encode_chat
-
         given = encode_chat(tokenizer, messages(given))
     ids = [check_index("token", token, tokenizer.vocab_size) for token in given]
     stream, end = TextStream(tokenizer), 0

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from gptcli.api.arguments import Count, Index, checked
 from gptcli.api.causes import Target
@@ -13,20 +13,20 @@ from gptcli.api.writing import Filters
 from gptcli.arrays import Array
 from gptcli.errors import UsageError
 from gptcli.model.taps import matching_names
-
-if TYPE_CHECKING:
-    from gptcli.analysis.activations import Activations
-    from gptcli.analysis.answer_scores import ChatScore
-    from gptcli.analysis.attention import Attention
-    from gptcli.analysis.explanation import Explanation
-    from gptcli.analysis.head_search import HeadSearch
-    from gptcli.analysis.heads import HeadScores
-    from gptcli.analysis.learning_step import LearningStep
-    from gptcli.analysis.lens import Lens
-    from gptcli.analysis.prediction import Prediction
-    from gptcli.analysis.surprise import Score
-    from gptcli.analysis.trace import Trace
-    from gptcli.checkpoint.loading import Checkpoint
+lazy from gptcli.analysis.activations import Activations, activations, all_logits, user_taps
+lazy from gptcli.analysis.answer_scores import ChatScore, score_answers
+lazy from gptcli.analysis.attention import Attention, attention
+lazy from gptcli.analysis.edits import parse_heads
+lazy from gptcli.analysis.explanation import Explanation, explain
+lazy from gptcli.analysis.gradients import logit_gradients
+lazy from gptcli.analysis.head_search import HeadSearch, find_heads
+lazy from gptcli.analysis.heads import HeadScores, score_heads
+lazy from gptcli.analysis.learning_step import LearningStep, learn
+lazy from gptcli.analysis.lens import Lens, lens
+lazy from gptcli.analysis.prediction import UNFILTERED, Prediction, predict
+lazy from gptcli.analysis.surprise import Score, context_use, score
+lazy from gptcli.analysis.trace import Trace, trace
+lazy from gptcli.checkpoint.loading import Checkpoint
 
 Head = Index | str  # its number in each layer, or "LAYER.HEAD"
 UserTaps = Mapping[str, Callable[[Array], Any]]
@@ -36,15 +36,11 @@ class Inside(Loaded):
     @one_or_many
     def run(self, text: Texts, taps: UserTaps | None = None) -> list[Array]:
         """Logits [position, vocab]. A tap returns the array to carry on with, or None."""
-        from gptcli.analysis.activations import all_logits, user_taps
-
         (model, texts), wrapped = self._ready_for(text), user_taps(self.config, taps or {})
         return [all_logits(model, ids, wrapped) for ids in model.read_many(texts)]
 
     @one_or_many
-    def activations(self, text: Texts, *globs: str) -> "list[Activations]":
-        from gptcli.analysis.activations import activations
-
+    def activations(self, text: Texts, *globs: str) -> list[Activations]:
         (model, texts), names = self._ready_for(text), matching_names(self.config, globs or ["*"])
         return [activations(model, ids, names) for ids in model.read_many(texts)]
 
@@ -56,11 +52,8 @@ class Inside(Loaded):
         *globs: str,
         versus: Target | None = None,
         taps: UserTaps | None = None,
-    ) -> "list[Activations]":
+    ) -> list[Activations]:
         """For each named activation, the gradient of the target's logit after the last token."""
-        from gptcli.analysis.activations import user_taps
-        from gptcli.analysis.gradients import logit_gradients
-
         (model, texts), names = self._ready_for(text), matching_names(self.config, globs or ["*"])
         wrapped = user_taps(self.config, taps or {})
         return [
@@ -75,9 +68,7 @@ class Inside(Loaded):
         top: Count = 10,
         temperature: float | Sequence[float] = 1.0,
         **filters: Unpack[Filters],
-    ) -> "list[Prediction]":
-        from gptcli.analysis.prediction import UNFILTERED, predict
-
+    ) -> list[Prediction]:
         temperatures = temperature if isinstance(temperature, Sequence) else [temperature]
         samplings = [
             replace(UNFILTERED, temperature=each, **filters) for each in temperatures or [1]
@@ -87,10 +78,8 @@ class Inside(Loaded):
     @one_or_many
     def score(
         self, text: Texts, *, window: Count | None = None, by_position: bool = False
-    ) -> "list[Score]":
+    ) -> list[Score]:
         """In a list, a text of one token is scored after a start token."""
-        from gptcli.analysis.surprise import context_use, score
-
         model, texts = self._ready_for(text)
         scores = score(model, texts, window, lone=not is_one(text))
         if not by_position:
@@ -98,10 +87,8 @@ class Inside(Loaded):
         return [replace(each, by_position=context_use(self._ready(), each)) for each in scores]
 
     @checked
-    def score_chat(self, conversations: str | os.PathLike[str] | Iterable[Any]) -> "ChatScore":
+    def score_chat(self, conversations: str | os.PathLike[str] | Iterable[Any]) -> ChatScore:
         """The assistant's turns in a file of records, or in a list of records or chat histories."""
-        from gptcli.analysis.answer_scores import score_answers
-
         return score_answers(self._ready(2), as_examples(conversations))
 
     @one_or_many
@@ -118,10 +105,8 @@ class Inside(Loaded):
         no_sink: bool = False,
         each_head: bool = True,
         shrink_to: Count | None = None,
-    ) -> "list[Attention]":
+    ) -> list[Attention]:
         """Without `each_head`, only the mean is kept. A head keeps at most `shrink_to` rows."""
-        from gptcli.analysis.attention import attention
-
         chosen = self._heads([*layers, layer], [*heads, head])
         model, texts = self._ready_with(text, pair)
         options: dict[str, Any] = {
@@ -142,10 +127,8 @@ class Inside(Loaded):
         position: Index | None = None,
         layer: Index | None = None,
         head: Head | None = None,
-    ) -> "list[Explanation]":
+    ) -> list[Explanation]:
         """One row of one head, worked through: by default the last token's, in head 0.0."""
-        from gptcli.analysis.explanation import explain
-
         layers, heads = self._heads([layer], [head])
         model, texts = self._ready_with(text, pair)
         return [
@@ -155,10 +138,8 @@ class Inside(Loaded):
     @one_or_many
     def find_heads(
         self, text: Texts, *, from_: str | None = None, to: str, pair: str | None = None
-    ) -> "list[HeadSearch]":
+    ) -> list[HeadSearch]:
         """Every head, ranked by how much one word, or the last token, looks at another."""
-        from gptcli.analysis.head_search import find_heads
-
         model, texts = self._ready_with(text, pair)
         return [find_heads(model, one, from_, to) for one in texts]
 
@@ -170,10 +151,8 @@ class Inside(Loaded):
         layer: Index = 0,
         position: Index | None = None,
         whole: bool | None = None,
-    ) -> "list[Trace]":
+    ) -> list[Trace]:
         """`whole` keeps every number, for the diagram. Unset, it does for one text that fits."""
-        from gptcli.analysis.trace import trace
-
         model, texts = self._ready_for(text)
         whole = False if whole is None and len(texts) > 1 else whole
         return [trace(model, one, layer, position, whole) for one in texts]
@@ -186,26 +165,20 @@ class Inside(Loaded):
         top: Count = 5,
         position: Index | None = None,
         target: Target | None = None,
-    ) -> "list[Lens]":
-        from gptcli.analysis.lens import lens
-
+    ) -> list[Lens]:
         model, texts = self._ready_for(text)
         return [lens(model, one, position, target, top) for one in texts]
 
     @checked
-    def heads(self, *, seed: Index = 0) -> "HeadScores":
-        from gptcli.analysis.heads import score_heads
-
+    def heads(self, *, seed: Index = 0) -> HeadScores:
         return score_heads(self._ready(), seed)
 
     @one_or_many
-    def learn(self, text: Texts, *, lr: float | None = None) -> "list[LearningStep]":
+    def learn(self, text: Texts, *, lr: float | None = None) -> list[LearningStep]:
         """One step of gradient descent, on a copy of the weights."""
-        from gptcli.analysis.learning_step import learn
-
         return [learn(self._checkpoint, one, lr) for one in self._strings(text)]
 
-    def _ready_with(self, text: Texts, pair: str | None) -> "tuple[Checkpoint, list[str]]":
+    def _ready_with(self, text: Texts, pair: str | None) -> tuple[Checkpoint, list[str]]:
         """`pair` is a second sentence for each text."""
         model, texts = self._ready_for(text)
         return model, texts if pair is None else [model.paired(one, pair) for one in texts]
@@ -217,8 +190,6 @@ class Inside(Loaded):
         names = [str(head) for head in heads if head is not None]
         if all(name.isascii() and name.isdigit() for name in names):
             return chosen, list(map(int, names))
-        from gptcli.analysis.edits import parse_heads
-
         (layer, head), *others = parse_heads(
             self.config, ",".join(n for n in names if not n.isdigit())
         )

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from gptcli.api.arguments import Count, Index, checked
 from gptcli.api.causes import Causes
@@ -20,13 +20,13 @@ from gptcli.engine.policy import Precision
 from gptcli.errors import UsageError
 from gptcli.running.agreement import require_agreement
 from gptcli.running.weights import on_device
-
-if TYPE_CHECKING:
-    from gptcli.analysis.cost import Cost
-    from gptcli.analysis.positions import PositionCode
-    from gptcli.analysis.session import Session
-    from gptcli.analysis.summary import Summary
-    from gptcli.checkpoint.export import Export
+lazy from gptcli.analysis.cost import Cost, cost
+lazy from gptcli.analysis.edits import edited
+lazy from gptcli.analysis.positions import PositionCode, model_positions
+lazy from gptcli.analysis.session import Session
+lazy from gptcli.analysis.summary import Summary, summarize
+lazy from gptcli.api.pair_files import texts_of
+lazy from gptcli.checkpoint.export import Export, export
 
 
 @checked
@@ -45,7 +45,7 @@ def load(
     steer_layer: Index | None = None,
     steer_strength: float | None = None,
     rope_scale: float | None = None,
-) -> "GPT":
+) -> GPT:
     """Open whatever `-m` takes. With `chat`, each string is a user's turn in the template."""
     if steer is None and (steer_layer, steer_strength) != (None, None):
         raise UsageError("--steer-layer and --steer-strength need --steer.")
@@ -57,9 +57,6 @@ def load(
     loaded = replace(loaded, transformer=on_device(transformer, place))
     loaded.tokenizer.bos, loaded.tokenizer.allow_special = bos, allow_special
     if ablate or steer is not None or rope_scale is not None:
-        from gptcli.analysis.edits import edited
-        from gptcli.api.pair_files import texts_of
-
         parts = ablate if isinstance(ablate, str) else ",".join(ablate or [])
         strength = 1.0 if steer_strength is None else steer_strength
         tokenizer, texts = loaded.tokenizer, None
@@ -92,37 +89,27 @@ class GPT(Writing, Vectors, Inside, Causes, Parts):
     """
 
     @checked
-    def summary(self) -> "Summary":
-        from gptcli.analysis.summary import summarize
-
+    def summary(self) -> Summary:
         return summarize(self.name, self._checkpoint.folder)
 
     @checked
-    def positions(self, *, context: Count | None = None) -> "PositionCode":
-        from gptcli.analysis.positions import model_positions
-
+    def positions(self, *, context: Count | None = None) -> PositionCode:
         return model_positions(self._checkpoint.transformer, context)
 
     @checked
-    def cost(self, *, context: Count | Sequence[Count] = ()) -> "Cost":
-        from gptcli.analysis.cost import cost
-
+    def cost(self, *, context: Count | Sequence[Count] = ()) -> Cost:
         return cost(self.name, self.config, context)
 
     @checked
-    def session(self, *, seed: Index | None = None) -> "Session":
+    def session(self, *, seed: Index | None = None) -> Session:
         """For looking again and again while a text changes, as `gpt explore` does."""
-        from gptcli.analysis.session import Session
-
         return Session(self._ready(2), seed)
 
     @checked
     def export(
         self, output: str | os.PathLike[str], *, quantize: Literal["f16", "q8_0"] | None = None
-    ) -> "Export":
+    ) -> Export:
         """As GGUF, for llama.cpp, with a Modelfile beside it for Ollama."""
-        from gptcli.checkpoint.export import export
-
         if Path(output).suffix.lower() != ".gguf":
             raise UsageError("The name after -o must end in .gguf.")
         stored = load_model(str(self._checkpoint.folder.path.absolute()), thorough=True)

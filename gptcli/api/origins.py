@@ -1,12 +1,10 @@
 """Marking each result with the call that made it. `checked` does so for every call of the API."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from gptcli.errors import notes_kept
 from gptcli.result import HasOrigin, Origin, Result, shortened
-
-AnyResult = TypeVar("AnyResult", bound=Result)
 
 _INPUTS = ("text", "clean", "corrupt", "query")
 
@@ -43,7 +41,7 @@ def origin_of(
     return Origin(model.name, quoted, {**model._options, **options}, notes)
 
 
-def made_from(model: str, result: AnyResult, **options: Any) -> AnyResult:
+def made_from[AnyResult: Result](model: str, result: AnyResult, **options: Any) -> AnyResult:
     """For a function that finds its model by name."""
     _mark(result, Origin(model, options=options))
     return result

@@ -3,18 +3,20 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from gptcli.api.arguments import Count, Index, argument, checked
 from gptcli.api.loaded import Loaded
 from gptcli.errors import UsageError
-
-if TYPE_CHECKING:
-    from gptcli.analysis.head_circuits import HeadCircuits
-    from gptcli.analysis.neuron import Neuron
-    from gptcli.analysis.passages import Passage
-    from gptcli.analysis.probe import Probe
-    from gptcli.text.records import Record
+lazy from gptcli.analysis.edits import parse_heads
+lazy from gptcli.analysis.head_circuits import HeadCircuits, head_circuits
+lazy from gptcli.analysis.labelled import labelled, records_in
+lazy from gptcli.analysis.neuron import Neuron
+lazy from gptcli.analysis.neuron import neuron as measure
+lazy from gptcli.analysis.passages import Passage, passages, placed
+lazy from gptcli.analysis.probe import Probe, probe
+lazy from gptcli.text.records import Record
+lazy from gptcli.training.documents import Reader, name_of
 
 _LIST = "the list"
 _MOST_SHOWN = 1000
@@ -22,11 +24,8 @@ _MOST_SHOWN = 1000
 
 class Parts(Loaded):
     @checked
-    def head(self, head: str, words: Sequence[str] = (), *, top: Count = 8) -> "HeadCircuits":
+    def head(self, head: str, words: Sequence[str] = (), *, top: Count = 8) -> HeadCircuits:
         """What the head "LAYER.HEAD" reads and writes: for common tokens, or for these words."""
-        from gptcli.analysis.edits import parse_heads
-        from gptcli.analysis.head_circuits import head_circuits
-
         first, *others = parse_heads(self.config, head)
         if others:
             raise UsageError("--head names one head, as in 9.9.")
@@ -43,19 +42,15 @@ class Parts(Loaded):
         lines: bool = False,
         encoding: str | None = None,
         progress: Callable[[int], object] | None = None,
-    ) -> "Neuron":
+    ) -> Neuron:
         """What excites "LAYER.NEURON" in a file, a folder, or a list of texts and `Path`s.
 
         `progress` gets the number of characters read so far.
         """
-        from gptcli.analysis.neuron import neuron as measure
-        from gptcli.analysis.passages import Passage, passages, placed
-        from gptcli.training.documents import Reader, name_of
-
         given = [Path(corpus)] if isinstance(corpus, str | os.PathLike) else corpus
         paths = [x for x in given if isinstance(x, Path)] if isinstance(given, list) else []
 
-        def read() -> "Iterator[Passage]":
+        def read() -> Iterator[Passage]:
             for number, one in enumerate(given, 1):
                 if isinstance(one, Path):
                     yield from passages(one, Reader(encoding, field, lines=lines))
@@ -77,15 +72,11 @@ class Parts(Loaded):
         seed: Index = 0,
         encoding: str | None = None,
         progress: Callable[[float], object] | None = None,
-    ) -> "Probe":
+    ) -> Probe:
         """A linear probe at each layer, on a file of records or a list of dicts or of pairs.
 
         `progress` gets the share of the work that is done.
         """
-        from gptcli.analysis.labelled import labelled, records_in
-        from gptcli.analysis.probe import probe
-        from gptcli.training.documents import name_of
-
         if isinstance(records, str | os.PathLike):
             source, read = name_of(Path(records)), records_in(Path(records), encoding)
         else:
@@ -95,9 +86,7 @@ class Parts(Loaded):
         return probe(self._ready(2), given, source, pool, truncate, seed, self._strings, report)
 
 
-def _as_records(given: Iterable[Any], field: str, label: str) -> "Iterator[Record]":
-    from gptcli.text.records import Record
-
+def _as_records(given: Iterable[Any], field: str, label: str) -> Iterator[Record]:
     for number, one in enumerate(given, 1):
         if isinstance(one, tuple | list) and len(one) == 2:
             one = {field: one[0], label: one[1]}

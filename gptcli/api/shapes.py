@@ -1,26 +1,26 @@
 """What can be said of a model without loading it first: its shape, and how its training went."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from gptcli.api.arguments import Count, Index, checked
 from gptcli.api.origins import made_from
 from gptcli.api.vocabulary import Name, model_name
 from gptcli.checkpoint.locate import locate
 from gptcli.errors import UsageError
-
-if TYPE_CHECKING:
-    from gptcli.analysis.cost import Cost
-    from gptcli.analysis.head_history import HeadHistory
-    from gptcli.analysis.history import Drift, History
-    from gptcli.analysis.positions import PositionCode
-    from gptcli.analysis.summary import Summary
+lazy from gptcli.analysis import cost as costs
+lazy from gptcli.analysis.cost import Cost
+lazy from gptcli.analysis.head_history import HeadHistory, heads_over_time, versions
+lazy from gptcli.analysis.history import Drift, History, read_drift, read_history
+lazy from gptcli.analysis.positions import PositionCode, fixed_positions, model_positions
+lazy from gptcli.analysis.summary import Summary, summarize
+lazy from gptcli.api.model import load
+lazy from gptcli.checkpoint.configs import read_config
+lazy from gptcli.checkpoint.loading import open_transformer
 
 
 @checked
-def summary(model: Name = None) -> "Summary":
-    from gptcli.analysis.summary import summarize
-
+def summary(model: Name = None) -> Summary:
     return made_from(name := model_name(model), summarize(name, locate(name)))
 
 
@@ -31,11 +31,8 @@ def positions(
     kind: Literal["sinusoidal", "rope"] | None = None,
     width: Count | None = None,
     context: Count | None = None,
-) -> "PositionCode":
+) -> PositionCode:
     """A model's own, or with `kind` those of a fixed scheme."""
-    from gptcli.analysis.positions import fixed_positions, model_positions
-    from gptcli.checkpoint.loading import open_transformer
-
     if (kind and model) or (width and not kind):
         raise UsageError("Choose a model's own positions, or a scheme with --kind and --width.")
     if kind:
@@ -54,11 +51,8 @@ def cost(
     width: Count | None = None,
     vocab_size: Count | None = None,
     context: Count | Sequence[Count] = (),
-) -> "Cost":
+) -> Cost:
     """Sizes change the preset or the model; alone, they change GPT-2."""
-    from gptcli.analysis import cost as costs
-    from gptcli.checkpoint.configs import read_config
-
     if preset and model:
         raise UsageError("Choose a model or --preset, not both.")
     by_hand = {"layers": layers, "heads": heads, "width": width, "vocab_size": vocab_size}
@@ -74,11 +68,9 @@ def cost(
 
 
 @checked
-def history(model: Name = None) -> "History":
+def history(model: Name = None) -> History:
     """How its training went."""
-    from gptcli.analysis.history import history
-
-    return made_from(name := model_name(model), history(name, locate(name, weights=False)))
+    return made_from(name := model_name(model), read_history(name, locate(name, weights=False)))
 
 
 @checked
@@ -88,14 +80,11 @@ def head_history(
     seed: Index = 0,
     device: str | None = None,
     progress: Callable[[float], object] | None = None,
-) -> "HeadHistory":
+) -> HeadHistory:
     """Head scores at each snapshot of a run; or for a list of versions, as MODEL@STEP names them.
 
     `progress` gets the share of them that is done.
     """
-    from gptcli.analysis.head_history import head_history, versions
-    from gptcli.api.model import load
-
     given = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
     name, steps = versions(list(map(model_name, given)))
     scores = {}
@@ -103,12 +92,12 @@ def head_history(
         scores[step] = load(version, device=device).heads(seed=seed)
         if progress:
             progress(len(scores) / len(steps))
-    return made_from(name, head_history(name, scores))
+    return made_from(name, heads_over_time(name, scores))
 
 
 @checked
-def drift(words: Sequence[str], model: Name = None, *, axes: Sequence[int] = (0, 1)) -> "Drift":
+def drift(words: Sequence[str], model: Name = None, *, axes: Sequence[int] = (0, 1)) -> Drift:
     """How these words' embeddings moved during its training."""
-    from gptcli.analysis.history import drift
-
-    return made_from(name := model_name(model), drift(locate(name, weights=False), words, axes))
+    return made_from(
+        name := model_name(model), read_drift(locate(name, weights=False), words, axes)
+    )

@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
+from typing import Literal, TypedDict, Unpack
 
 from gptcli.errors import Stopped
-
-if TYPE_CHECKING:
-    from gptcli.training.events import Planned, Progress, Trained
+lazy from gptcli.training import events, run
+lazy from gptcli.training.events import Planned, Progress, Trained
+lazy from gptcli.training.interruption import interruptible
+lazy from gptcli.training.settings import combine
+lazy from gptcli.views.progress import notebook_bar
 
 Place = str | os.PathLike[str]
 
@@ -58,11 +60,11 @@ def train(
     resume: bool = False,
     device: str | None = None,
     compile: bool | None = None,
-    planned: "Callable[[Planned], object] | None" = None,
-    progress: "Callable[[Progress], object] | None" = None,
+    planned: Callable[[Planned], object] | None = None,
+    progress: Callable[[Progress], object] | None = None,
     fallback_corpus: Place | None = None,
     **settings: Unpack[Flags],
-) -> "Trained":
+) -> Trained:
     """`planned` is called before the first step, and `progress` after each.
 
     Without `progress`, a notebook shows a bar.
@@ -71,14 +73,8 @@ def train(
     `fallback_corpus` is for when neither `corpus` nor the `config` file names one.
     """
     started = time.monotonic()
-    from gptcli.training.interruption import interruptible
-    from gptcli.views.progress import notebook_bar
-
     progress = progress or notebook_bar()
     with interruptible() as interruption:
-        from gptcli.training import events, run
-        from gptcli.training.settings import combine
-
         given = {name.rstrip("_"): value for name, value in settings.items()}
         file, folder = (Path(place) if place else None for place in (config, output))
         parsed = combine(file, given | {"corpus": corpus})

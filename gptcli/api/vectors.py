@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
@@ -15,12 +15,20 @@ from gptcli.arrays import Array
 from gptcli.checkpoint.pooling import read_pooling
 from gptcli.errors import NEEDS_TEXT, UsageError
 from gptcli.text.tokens import distinct_words
-
-if TYPE_CHECKING:
-    from gptcli.analysis.embedding import Embeddings, Search, Similarities, TokenVectors
-    from gptcli.analysis.neighbours import Neighbours
-    from gptcli.analysis.search import FileSearch
-    from gptcli.analysis.word_map import WordMap
+lazy from gptcli.analysis.edits import parse_sum
+lazy from gptcli.analysis.embedding import (
+    Embeddings,
+    Search,
+    Similarities,
+    TokenVectors,
+    compare,
+    embed,
+    search,
+    token_vectors,
+)
+lazy from gptcli.analysis.neighbours import Neighbours, nearest
+lazy from gptcli.analysis.search import FileSearch, search_files
+lazy from gptcli.analysis.word_map import WordMap, word_map
 
 
 class Vectors(Loaded):
@@ -34,8 +42,6 @@ class Vectors(Loaded):
         truncate: bool = False,
     ) -> Array:
         """[width] for one text, and [texts, width] for a list."""
-        from gptcli.analysis.embedding import embed
-
         if not len(texts):
             raise UsageError(NEEDS_TEXT)
         found = embed(self._ready(), [self._strings(texts)], layer, word, truncate=truncate)
@@ -50,10 +56,8 @@ class Vectors(Loaded):
         layer: Index | None = None,
         word: str | None = None,
         truncate: bool = False,
-    ) -> "Iterator[Embeddings]":
+    ) -> Iterator[Embeddings]:
         """For any number of texts, in flat memory. A batch is answered before the next is read."""
-        from gptcli.analysis.embedding import embed
-
         batches = map(self._strings, batches) if self._chat else batches
         return embed(self._ready(), batches, layer, word, truncate=truncate)
 
@@ -65,9 +69,7 @@ class Vectors(Loaded):
         layer: Index | None = None,
         word: str | None = None,
         truncate: bool = False,
-    ) -> "Similarities":
-        from gptcli.analysis.embedding import compare
-
+    ) -> Similarities:
         return compare(self._ready(), self._strings(texts), layer, word, truncate=truncate)
 
     @property
@@ -88,14 +90,12 @@ class Vectors(Loaded):
         passages: bool | None = None,
         encoding: str | None = None,
         progress: Callable[[float], object] | None = None,
-    ) -> "Search | FileSearch":
+    ) -> Search | FileSearch:
         """The lines that are closest in meaning, of any number. Paths stand for files and folders.
 
         Those are cut into `passages` if one is a folder, and into lines otherwise.
         `progress` is called with the share of the embedding that is done.
         """
-        from gptcli.analysis.embedding import embed, search
-
         model, (question,) = self._ready(), self._strings([query])
         if not question:
             raise UsageError("--search needs a query.")
@@ -104,8 +104,6 @@ class Vectors(Loaded):
             are_paths = any(isinstance(each, os.PathLike) for each in first)
             lines = [*first, *lines] if are_paths else chain(first, lines)
         if roots := as_paths(lines, surely=index is not None or passages is not None):
-            from gptcli.analysis.search import search_files
-
             return search_files(
                 model,
                 question,
@@ -127,25 +125,19 @@ class Vectors(Loaded):
         )
 
     @one_or_many
-    def token_vectors(self, text: Texts) -> "list[TokenVectors]":
-        from gptcli.analysis.embedding import token_vectors
-
+    def token_vectors(self, text: Texts) -> list[TokenVectors]:
         return [token_vectors(self._checkpoint, one) for one in self._strings(text)]
 
     @checked
-    def near(
-        self, word: str, *, top: Count = 10, among: Iterable[str] | None = None
-    ) -> "Neighbours":
+    def near(self, word: str, *, top: Count = 10, among: Iterable[str] | None = None) -> Neighbours:
         """`among` is words, or texts whose words are ranked in place of the tokens."""
         return self._nearest([(1, word)], top, among)
 
     @checked
     def analogy(
         self, sum: str, *, top: Count = 10, among: Iterable[str] | None = None
-    ) -> "Neighbours":
+    ) -> Neighbours:
         """Nearest to a sum such as "king - man + woman"."""
-        from gptcli.analysis.edits import parse_sum
-
         return self._nearest(parse_sum(sum), top, among)
 
     @checked
@@ -155,18 +147,14 @@ class Vectors(Loaded):
         *,
         axes: Sequence[int] = (0, 1),
         layer: Index | None = None,
-    ) -> "WordMap":
-        from gptcli.analysis.word_map import word_map
-
+    ) -> WordMap:
         return word_map(
             self._checkpoint, words.split() if isinstance(words, str) else words, axes, layer
         )
 
     def _nearest(
         self, terms: Sequence[tuple[int, str]], top: int, among: Iterable[str] | None
-    ) -> "Neighbours":
-        from gptcli.analysis.neighbours import nearest
-
+    ) -> Neighbours:
         texts = [among] if isinstance(among, str) else among
         words = None if texts is None else distinct_words(f"{text}\n" for text in texts)
         return nearest(self._checkpoint, terms, top, words)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gptcli.api.arguments import Index, checked
 from gptcli.api.inputs import Texts, as_strings, one_or_many
@@ -14,10 +14,9 @@ from gptcli.result import Origin
 from gptcli.text.stream import decode_numbers
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.text.tokens import Tokens
-
-if TYPE_CHECKING:
-    from gptcli.analysis.fragmentation import Cuttings
-    from gptcli.analysis.merges import Merges
+lazy from gptcli.analysis.fragmentation import Cuttings, cut
+lazy from gptcli.analysis.merges import Merges, merge_steps
+lazy from gptcli.text.bulk import BulkEncoder
 
 Name = str | os.PathLike[str] | None  # whatever -m takes
 
@@ -35,7 +34,7 @@ def model_name(model: Name) -> str:
 @checked
 def load_tokenizer(
     model: Name = None, *, bos: bool = False, allow_special: bool = False, chat: bool = False
-) -> "Vocabulary":
+) -> Vocabulary:
     tokenizer = read_tokenizer(locate(name := model_name(model), weights=False))
     tokenizer.bos, tokenizer.allow_special = bos, allow_special
     return Vocabulary(name, tokenizer, chat)
@@ -79,8 +78,6 @@ class Vocabulary:
         """One text of any size, in flat memory: for each chunk, `form` of each run of ids."""
         if self._chat:
             return iter([[form(self.encode("".join(chunks)))]])
-        from gptcli.text.bulk import BulkEncoder
-
         return BulkEncoder(self._tokenizer, form).encode_whole(chunks)
 
     def iter_decode(self, chunks: Iterable[str]) -> Iterator[str]:
@@ -92,9 +89,7 @@ class Vocabulary:
         return sum(map(sum, self.iter_encode([text] if isinstance(text, str) else text, len)))
 
     @one_or_many
-    def merges(self, text: Texts) -> "list[Merges]":
-        from gptcli.analysis.merges import Merges, merge_steps
-
+    def merges(self, text: Texts) -> list[Merges]:
         steps = ((one, merge_steps(self._tokenizer, one)) for one in self._strings(text))
         return [Merges(self._tokenizer.split(one), words) for one, words in steps]
 
@@ -103,9 +98,7 @@ class Vocabulary:
 
 
 @checked
-def compare_tokenizers(text: str, models: Sequence[Vocabulary | Name]) -> "Cuttings":
-    from gptcli.analysis.fragmentation import cut
-
+def compare_tokenizers(text: str, models: Sequence[Vocabulary | Name]) -> Cuttings:
     opened = [each if isinstance(each, Vocabulary) else load_tokenizer(each) for each in models]
     if any(each._chat for each in opened):
         raise UsageError("Each chat template makes another text, so --chat takes one -m.")

@@ -2,16 +2,23 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from gptcli.api.arguments import Count, Index, checked
 from gptcli.api.inputs import Text, Texts, listed, messages, one_or_many
 from gptcli.api.loaded import Loaded
 from gptcli.checkpoint.loading import Checkpoint
-
-if TYPE_CHECKING:
-    from gptcli.generation.conversation import Conversation
-    from gptcli.generation.generate import GenerationSettings, Piece, Prompt, Sample
+lazy from gptcli.generation.conversation import Conversation
+lazy from gptcli.generation.generate import (
+    GenerationSettings,
+    Piece,
+    Prompt,
+    Sample,
+    generate,
+    prompt_of,
+    stream,
+)
+lazy from gptcli.generation.sampling import Sampling
 
 
 class Filters(TypedDict, total=False):
@@ -34,22 +41,20 @@ class Options(Filters, total=False):
 
 class Writing(Loaded):
     @one_or_many
-    def generate(self, prompt: Texts = "", **options: Unpack[Options]) -> "list[Sample]":
+    def generate(self, prompt: Texts = "", **options: Unpack[Options]) -> list[Sample]:
         return self.generate_many(prompt, **options)
 
     @checked
     def generate_many(
         self, prompts: Texts, *, samples: Count = 1, **options: Unpack[Options]
-    ) -> "list[Sample]":
+    ) -> list[Sample]:
         """`samples` continuations of each prompt, in order, computed in batches."""
         return list(self.iter_generate(prompts, samples=samples, **options))
 
     @checked
     def iter_generate(
         self, prompts: Texts, *, samples: Count = 1, **options: Unpack[Options]
-    ) -> "Iterator[Sample]":
-        from gptcli.generation.generate import generate
-
+    ) -> Iterator[Sample]:
         given, options = listed(prompts), self._with_chat(options)
         settings = _settings(options, given)
         model = self._for_batches if len(given) * samples > 1 else self._for_one
@@ -63,20 +68,14 @@ class Writing(Loaded):
         return (step.text for step in steps if step.text and not step.is_whole)
 
     @checked
-    def iter_steps(
-        self, prompt: Text = "", **options: Unpack[Options]
-    ) -> "Iterator[Piece | Sample]":
+    def iter_steps(self, prompt: Text = "", **options: Unpack[Options]) -> Iterator[Piece | Sample]:
         """A piece for each token, with its `options` if `probs` is set; then the whole sample."""
-        from gptcli.generation.generate import stream
-
         settings = _settings(options := self._with_chat(options), [prompt])
         return stream(self._for_one, self._prompt(prompt, settings, options), settings)
 
     @checked
-    def chat(self, **options: Unpack[Options]) -> "Conversation":
+    def chat(self, **options: Unpack[Options]) -> Conversation:
         """Its `reply(text)` yields as `iter_steps` does, and remembers the turn."""
-        from gptcli.generation.conversation import Conversation
-
         return Conversation(
             self._for_one, _settings({**options, "chat": True}, []), options.get("system")
         )
@@ -84,14 +83,10 @@ class Writing(Loaded):
     def _with_chat(self, options: Options) -> Options:
         return {**options, "chat": True} if self._chat else options
 
-    def _prompt(self, prompt: Any, settings: "GenerationSettings", options: Options) -> "Prompt":
-        from gptcli.generation.generate import prompt_of
-
+    def _prompt(self, prompt: Any, settings: GenerationSettings, options: Options) -> Prompt:
         is_text = isinstance(prompt, str)
         if not (_is_history(prompt) or (is_text and _is_chat(options))):
             return prompt_of(self._checkpoint, prompt if is_text else self._strings([prompt])[0])
-        from gptcli.generation.conversation import Conversation
-
         *earlier, last = messages([{"role": "user", "content": prompt}] if is_text else prompt)
         conversation = Conversation(self._checkpoint, settings, options.get("system"), earlier)
         return conversation.prompt(last["content"], last["role"])
@@ -117,10 +112,7 @@ def _is_history(prompt: Any) -> bool:
     return not isinstance(prompt, str) and len(prompt) > 0 and isinstance(prompt[0], Mapping)
 
 
-def _settings(options: Options, prompts: Sequence[Any]) -> "GenerationSettings":
-    from gptcli.generation.generate import GenerationSettings
-    from gptcli.generation.sampling import Sampling
-
+def _settings(options: Options, prompts: Sequence[Any]) -> GenerationSettings:
     names = ("temperature", *Filters.__annotations__)
     filters: dict[str, Any] = {name: value for name, value in options.items() if name in names}
     is_chat, stop = _is_chat(options) or any(map(_is_history, prompts)), options.get("stop", ())

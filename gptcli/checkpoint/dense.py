@@ -12,6 +12,7 @@ from gptcli.checkpoint.tensors import WEIGHTS, open_tensors, refuse_pickle
 from gptcli.engine.ops import linear, sigmoid, widened
 from gptcli.errors import GptError
 from gptcli.model.activations import gelu, relu, silu
+lazy from gptcli.checkpoint.hub import add_files
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # by the name of PyTorch's class
     "Identity": lambda x: x,
@@ -48,8 +49,6 @@ def read_dense(folder: Folder, path: object) -> Dense:
         raise GptError(f"modules.json puts a Dense step in {path!r}, which is not a folder's name.")
     config, weights = f"{path}/config.json", f"{path}/{WEIGHTS}"
     if not (folder.has(config) and folder.has(weights)):
-        from gptcli.checkpoint.hub import add_files
-
         add_files(folder, (config, weights))
     if not folder.has(weights):
         refuse_pickle(str(folder.path / path), [f.name for f in (folder.path / path).glob("*")])

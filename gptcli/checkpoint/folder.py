@@ -24,7 +24,7 @@ _BORROWED = ("config.json", "modules.json")  # from an adapter's base
 @dataclass(frozen=True)
 class Folder:
     path: Path
-    base: "Folder | None" = None  # of an adapter: the model that it changes
+    base: Folder | None = None  # of an adapter: the model that it changes
 
     def file(self, name: str) -> Path:
         # A run's adapter/ and snapshots/STEP/ are saved in one set with the run's own files.
@@ -34,7 +34,7 @@ class Folder:
         is_borrowed = self.base and name.endswith(_BORROWED) and not (self.path / name).exists()
         return self.base.file(name) if self.base and is_borrowed else self.path / name
 
-    def with_bases(self) -> "list[Folder]":
+    def with_bases(self) -> list[Folder]:
         return [self, *(self.base.with_bases() if self.base else [])]
 
     def has(self, name: str) -> bool:
@@ -70,7 +70,7 @@ class Folder:
             return FORMAT_KEY in self.json("config.json")
         return False
 
-    def snapshots(self) -> "dict[int, Folder]":
+    def snapshots(self) -> dict[int, Folder]:
         """The whole models that `gpt train --snapshots` kept, by step, less any deleted since."""
         steps = self.json(STATE).get("snapshots", []) if self.is_ours else []
         if not (isinstance(steps, list) and all(type(step) is int for step in steps)):

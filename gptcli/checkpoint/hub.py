@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from huggingface_hub import constants
+lazy from huggingface_hub import errors, hf_hub_download, model_info
 
 from gptcli.checkpoint.configs import read_config
 from gptcli.checkpoint.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Folder
@@ -63,8 +64,6 @@ def add_sentence_files(folder: Folder) -> None:
 def add_files(folder: Folder, names: tuple[str, ...]) -> None:
     """Only modules.json names these files, so they did not come with the rest of the model."""
     if repository := repository_of(folder):
-        from huggingface_hub import hf_hub_download, model_info
-
         with _explaining(repository):
             files = (
                 model_info(repository, revision=folder.path.name, timeout=_PATIENCE).siblings or []
@@ -129,8 +128,6 @@ def _can_run(folder: Folder, weights: bool) -> bool:
 
 def _download(repository: str, weights: bool, revision: str, patience: int) -> Folder:
     """Only the files needed. Those that mark a model as ready come last."""
-    from huggingface_hub import hf_hub_download, model_info
-
     # One request, with no retries: being offline should be reported at once.
     info = model_info(repository, revision=revision, timeout=patience)
     offered = [file.rfilename for file in info.siblings or []]
@@ -166,8 +163,6 @@ def _named(repository: str, revision: str) -> str:
 @contextmanager
 def _explaining(repository: str, revision: str = "main") -> Iterator[None]:
     """Tell a gated model, a wrong name and a missing network apart."""
-    from huggingface_hub import errors
-
     whole = _named(repository, revision)
     try:
         yield

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +26,7 @@ from gptcli.running.weights import packed, resident
 from gptcli.text.lines import described
 from gptcli.text.tokenizer import Tokenizer
 from gptcli.text.tokens import Encoded, Tokens, encoded
-
-Row = TypeVar("Row", Tokens, list[int])
+lazy from gptcli.checkpoint.adapters import with_adapter
 
 CHARACTERS_A_TOKEN = 100  # a text longer than this times the context is refused unread
 
@@ -46,11 +45,11 @@ class Checkpoint:
     def config(self) -> Config:
         return self.transformer.config
 
-    def resident(self) -> "Checkpoint":
+    def resident(self) -> Checkpoint:
         ready = resident(self.transformer)
         return self if ready is self.transformer else replace(self, transformer=ready)
 
-    def packed(self, *, int8: bool = False) -> "Checkpoint":
+    def packed(self, *, int8: bool = False) -> Checkpoint:
         self.require_decoder()
         return replace(self, transformer=packed(self.transformer, int8=int8))
 
@@ -80,7 +79,7 @@ class Checkpoint:
         self.read_many([first, second])  # neither is empty, nor too long even alone
         return encoded(self.tokenizer.split_pair(first, second))
 
-    def _fitting(
+    def _fitting[Row: (Tokens, list[int])](
         self, texts: Sequence[str], encode: Callable[[Sequence[str]], list[Row]]
     ) -> list[Row]:
         for text in texts:
@@ -170,8 +169,6 @@ def open_weights(folder: Folder, thorough: bool = False) -> StoredWeights:
 def _tensors(folder: Folder, family: Family, is_tied: bool) -> Mapping[str, Stored]:
     if not folder.base:
         return open_checkpoint(folder)
-    from gptcli.checkpoint.adapters import with_adapter
-
     return with_adapter(family, is_tied, _tensors(folder.base, family, is_tied), folder)
 
 

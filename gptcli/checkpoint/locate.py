@@ -9,6 +9,7 @@ from gptcli.checkpoint.folder import ADAPTER_CONFIG, Folder
 from gptcli.checkpoint.runs import recent_runs
 from gptcli.checkpoint.vocabulary import vocabulary_files
 from gptcli.errors import GptError, UsageError, note
+lazy from gptcli.checkpoint.hub import fetch, repository_of
 
 MODELS = Path("models")
 DEMO = Path(__file__).parent.parent / "demo"
@@ -51,8 +52,6 @@ def locate(name: str, *, weights: bool = True) -> Folder:
 def _with_base(folder: Folder, weights: bool, depth: int) -> Folder:
     if not folder.has(ADAPTER_CONFIG):
         return folder
-    from gptcli.checkpoint.hub import repository_of
-
     # As in transformers: only in a folder of one's own are the weights beside it its base.
     is_whole = folder.has("config.json") and any(folder.path.glob("model*.safetensors"))
     if is_whole and not repository_of(folder):
@@ -94,8 +93,6 @@ def _find(name: str, weights: bool, revision: str | None = None) -> Folder:
         return _find(model, weights, version)
     if name not in ALIASES:
         _refuse_unless_on_hub(name, places, bare)
-    from gptcli.checkpoint.hub import fetch
-
     repository = ALIASES.get(name, name)
     if not revision:
         return fetch(repository, weights=weights)

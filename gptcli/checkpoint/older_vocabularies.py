@@ -5,6 +5,7 @@ from typing import Any
 
 import tokenizers
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
+lazy from sentencepiece import sentencepiece_model_pb2 as schema
 
 from gptcli.checkpoint.folder import Folder
 
@@ -44,8 +45,6 @@ def from_word_pieces(folder: Folder, settings: Options) -> tokenizers.Tokenizer:
 
 def from_sentencepiece(folder: Folder, settings: Options) -> tokenizers.Tokenizer:
     """tokenizer.model: SentencePiece's BPE, as Llama uses it."""
-    from sentencepiece import sentencepiece_model_pb2 as schema
-
     _require_class(settings, "Llama")
     stored = schema.ModelProto.FromString(folder.checked("tokenizer.model").read_bytes())
     if stored.trainer_spec.model_type != schema.TrainerSpec.BPE:

@@ -7,6 +7,7 @@ from gptcli.checkpoint.dense import Dense, read_dense
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.locate import ALIASES
 from gptcli.errors import GptError, UsageError
+lazy from gptcli.checkpoint.hub import add_sentence_files, repository_of
 
 _FILES = (
     "1_Pooling/config.json",
@@ -50,8 +51,6 @@ class Pooling:
 def read_pooling(folder: Folder) -> Pooling | None:
     """None for a model that is not a sentence model."""
     if folder.path.parent.name == "snapshots":
-        from gptcli.checkpoint.hub import add_sentence_files, repository_of
-
         name = repository_of(folder)
         if name and (name.startswith("sentence-") or name not in ALIASES.values()):
             add_sentence_files(folder)

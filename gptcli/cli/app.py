@@ -125,7 +125,7 @@ def run(arguments: Sequence[str]) -> int:
                 arguments, program, standalone_mode=False, windows_expand_args=False
             )
             return status if isinstance(status, int) else 0
-        except (KeyboardInterrupt, typer.Abort):
+        except KeyboardInterrupt, typer.Abort:
             return 130
         except typer.TyperException as error:
             path = getattr(getattr(error, "ctx", None), "command_path", "gpt")

@@ -8,6 +8,9 @@ from gptcli.cli.output import Output
 from gptcli.cli.source import Source, TextArgument
 from gptcli.errors import UsageError
 from gptcli.text.reading import read_argument
+lazy from gptcli.views.attention import FIGURE_THUMBNAIL, THUMBNAIL, AttentionView
+lazy from gptcli.views.explanation import ExplanationView
+lazy from gptcli.views.head_search import HeadSearchView
 
 
 def attend_command(
@@ -66,8 +69,6 @@ def attend_command(
     pair = None if pair is None else read_argument(pair)
     model, layers, heads = running.load(), layer or [], head or []
     if to is not None:
-        from gptcli.views.head_search import HeadSearchView
-
         if each or words or no_sink or layers or heads or (explain, position) != (None, None):
             raise UsageError(
                 "--to ranks every head as it is: drop --layer, --head, --all, --words, --no-sink, "
@@ -81,8 +82,6 @@ def attend_command(
     if from_ is not None:
         raise UsageError("--from needs --to, the word that is looked at.")
     if explain is not None or position is not None:
-        from gptcli.views.explanation import ExplanationView
-
         if each or words or no_sink or len(layers) > 1 or len(heads) > 1:
             raise UsageError(
                 "--explain shows one head as it is: drop --all, --words and --no-sink."
@@ -96,8 +95,6 @@ def attend_command(
         rows = (model.explain(one, explain, **where) for one in source.texts(text))
         out.show(map(ExplanationView, rows), many=source.lines)
         return
-
-    from gptcli.views.attention import FIGURE_THUMBNAIL, THUMBNAIL, AttentionView
 
     drawn = out.format == ".svg" or (not out.format and terminal.is_rich())
     results = (

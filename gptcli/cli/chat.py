@@ -5,15 +5,12 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from gptcli.cli import terminal
 from gptcli.errors import GptError, UsageError
 from gptcli.text.lines import excerpt
 from gptcli.text.reading import read_argument
-
-if TYPE_CHECKING:
-    from gptcli.generation.conversation import Conversation
+lazy from gptcli.generation.conversation import Conversation
 
 _HELP = """/help         Show this list
 /retry        Answer the last message again
@@ -26,7 +23,7 @@ Ctrl-C stops a reply. End a line with \\ to go on in the next.
 Start a message with // to send one that starts with /."""
 
 
-def converse(conversations: "Sequence[Conversation]", reply: Callable[[str], None]) -> None:
+def converse(conversations: Sequence[Conversation], reply: Callable[[str], None]) -> None:
     with suppress(ImportError):
         import readline  # noqa: F401 - gives input() line editing and history
     terminal.say("/help lists the commands. Ctrl-C stops a reply; Ctrl-D leaves.")
@@ -54,7 +51,7 @@ def _typed() -> str:
 
 @dataclass
 class _Chat:
-    conversations: "Sequence[Conversation]"
+    conversations: Sequence[Conversation]
     reply: Callable[[str], None]
     unanswered: str = ""  # the last message, if its reply was stopped
 
@@ -71,7 +68,7 @@ class _Chat:
         try:
             self.reply(message)
             self.unanswered = ""
-        except (KeyboardInterrupt, GptError):
+        except KeyboardInterrupt, GptError:
             self.unanswered = message
             for each, turns in zip(self.conversations, before, strict=True):
                 each.turns = turns

@@ -16,6 +16,7 @@ from typer.core import TyperCommand, TyperGroup
 from gptcli import __version__
 from gptcli.cli import terminal
 from gptcli.errors import UsageError
+lazy from gptcli.cores import limit_threads
 
 _MODEL_FILE = re.compile(
     r".*(config|tokenizer|vocab|_map|modules|index|^run)\.json|metrics\.jsonl|(model.*|resume|history)\.safetensors"
@@ -92,8 +93,6 @@ def with_groups(function: Callable[..., None]) -> Callable[..., None]:
         if common.seed is None:
             common.seed = _context.find_root().params.get("seed")
         if common.threads:
-            from gptcli.cores import limit_threads
-
             limit_threads(common.threads)
         if common.quiet:
             terminal.silence()

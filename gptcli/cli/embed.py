@@ -4,7 +4,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -13,10 +13,13 @@ from gptcli.cli.models import Running
 from gptcli.cli.output import Output
 from gptcli.cli.source import Source
 from gptcli.errors import UsageError
-
-if TYPE_CHECKING:
-    from gptcli import GPT
-    from gptcli.views.view import View
+lazy from gptcli import GPT
+lazy from gptcli.text.lines import blocks
+lazy from gptcli.text.reading import read_argument, read_file
+lazy from gptcli.views import embedding as views
+lazy from gptcli.views.search import view_of_search
+lazy from gptcli.views.view import View
+lazy from gptcli.views.word_map import WordMapView
 
 Axes = Annotated[
     str, typer.Option(metavar="A,B", help="The two principal axes that the map shows.")
@@ -94,11 +97,6 @@ def embed_command(
       gpt embed --map re regina uomo donna gatto cane felino pizza pasta
       gpt embed --search "chi paga il danno" -i examples/condominio --index condominio.index
     """
-    from gptcli.text.lines import blocks
-    from gptcli.text.reading import read_argument, read_file
-    from gptcli.views import embedding as views
-    from gptcli.views.word_map import WordMapView
-
     given = [read_argument(text) for text in texts or []]
     by_table = near is not None or analogy is not None
     if tokens + as_map + sum(x is not None for x in (near, analogy, search, word)) > 1:
@@ -123,7 +121,7 @@ def embed_command(
 
     options: dict[str, Any] = {"layer": layer, "truncate": truncate}
 
-    def results() -> "Iterator[View]":
+    def results() -> Iterator[View]:
         if by_table:
             ask, query = (model.analogy, analogy) if near is None else (model.near, near)
             words = blocks(read_file(among, source.encoding)) if among else None
@@ -157,10 +155,8 @@ def embed_command(
 
 
 def _search(
-    model: "GPT", query: str, source: Source, text: str | None, options: dict[str, Any]
-) -> "View":
-    from gptcli.views.search import view_of_search
-
+    model: GPT, query: str, source: Source, text: str | None, options: dict[str, Any]
+) -> View:
     paths = source.input or []
     if text or not (options["index"] or options["passages"] or any(map(Path.is_dir, paths))):
         lines = chain.from_iterable(_counted(source.line_groups(text), source))

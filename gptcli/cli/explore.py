@@ -7,6 +7,7 @@ from gptcli.cli.command import Common
 from gptcli.cli.models import Running
 from gptcli.cli.source import Encoding, InputFile, Source, stdin_is_piped
 from gptcli.errors import UsageError
+lazy from gptcli.explore.app import Explorer
 
 
 def explore_command(
@@ -31,7 +32,5 @@ def explore_command(
             "explore needs a terminal. Give its text as an argument or with -i; in a "
             "pipe, use attend or inspect."
         )
-    from gptcli.explore.app import Explorer
-
     (prompt,) = next(Source(input, False, encoding).groups(text, optional=True))
     Explorer(running.load(), prompt, common.seed).run()

@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -11,10 +11,13 @@ from gptcli.cli.models import MinP, Quantize, RepeatPenalty, Running, TopK, TopP
 from gptcli.cli.output import Output
 from gptcli.cli.source import Source, stdin_is_piped
 from gptcli.errors import UsageError
-
-if TYPE_CHECKING:
-    from gptcli.generation.generate import Piece, Sample
-    from gptcli.views.view import View
+lazy from gptcli.cli.chat import converse
+lazy from gptcli.generation.generate import Piece, Sample
+lazy from gptcli.text.reading import read_argument
+lazy from gptcli.views.escaping import prose
+lazy from gptcli.views.generation import SampleView, SideBySideView, draw_options
+lazy from gptcli.views.view import View
+lazy from gptcli.views.wrapping import Wrapper
 
 
 def generate_command(
@@ -74,9 +77,6 @@ def generate_command(
       gpt generate "sono andato a" -n 3 --probs 5
       gpt generate -m smollm2 --chat "What is a transformer?"
     """
-    from gptcli.text.reading import read_argument
-    from gptcli.views.generation import SampleView, SideBySideView
-
     chat = running.chat or system is not None
     options: dict[str, Any] = {
         "max_tokens": max_tokens,
@@ -99,7 +99,7 @@ def generate_command(
     groups = source.groups(prompt, optional=not chat)
     is_typed = chat and prompt is None and not source.input and not stdin_is_piped()
 
-    def views() -> "Iterator[View]":
+    def views() -> Iterator[View]:
         names = [each.name for each in models]
         for group in groups:
             streams = (each.iter_generate(group, samples=samples, **options) for each in models)
@@ -108,8 +108,6 @@ def generate_command(
                 yield SideBySideView(by_name) if is_compared else SampleView(done[0], not chat)
 
     if is_typed and not (many or out.format):
-        from gptcli.cli.chat import converse
-
         talks = {each.name: each.chat(**options) for each in models}
 
         def reply(message: str) -> None:
@@ -128,12 +126,8 @@ def generate_command(
         _stream(model.iter_steps(text, **options), "" if chat else text, bool(probs), wraps=chat)
 
 
-def _stream(events: "Iterable[Piece | Sample]", prompt: str, tables: bool, wraps: bool) -> None:
+def _stream(events: Iterable[Piece | Sample], prompt: str, tables: bool, wraps: bool) -> None:
     """A terminal shows the prompt too; a pipe gets the continuation alone, exactly as it is."""
-    from gptcli.views.escaping import prose
-    from gptcli.views.generation import SampleView, draw_options
-    from gptcli.views.wrapping import Wrapper
-
     drawn, width = terminal.is_rich(), terminal.console().width
     wrapper = Wrapper(width) if drawn and wraps else None
     with terminal.notes_held() if drawn else nullcontext():

@@ -12,6 +12,9 @@ from gptcli.cli.models import Running
 from gptcli.cli.output import Output
 from gptcli.cli.source import Encoding, Source, TextArgument
 from gptcli.errors import UsageError
+lazy from gptcli.text.reading import read_argument
+lazy from gptcli.views.causes import AttributionView, PatchingView
+lazy from gptcli.views.circuit import CircuitView
 
 Target = Annotated[str | None, typer.Option(metavar="TOKEN", help="The next token to explain.")]
 Versus = Annotated[
@@ -61,8 +64,6 @@ def why_command(
       gpt inspect why "il gatto mangia il" --target topo --method integrated-gradients
       gpt inspect why --pairs examples/accordo.jsonl
     """
-    from gptcli.views.causes import AttributionView
-
     if pairs is not None and (source.input or source.lines):
         raise UsageError("--pairs takes the place of -i and --lines.")
     if pairs is None and target is None:
@@ -112,8 +113,6 @@ def patch_command(
       gpt inspect patch "il gatto mangia il" "il re mangia il" --target topo --by head
       gpt inspect patch --pairs examples/accordo.jsonl --to logits
     """
-    from gptcli.text.reading import read_argument
-    from gptcli.views.causes import PatchingView
 
     def views() -> Iterator[PatchingView]:
         model, texts = running.load(), (read_argument(clean), read_argument(corrupt))
@@ -155,8 +154,6 @@ def circuit_command(
       gpt inspect circuit --pairs examples/accordo.jsonl
       gpt inspect circuit --pairs examples/accordo.jsonl --edges 10 --edges 40 -o circuit.html
     """
-    from gptcli.text.reading import read_argument
-    from gptcli.views.circuit import CircuitView
 
     def views() -> Iterator[CircuitView]:
         texts = read_argument(clean), read_argument(corrupt)

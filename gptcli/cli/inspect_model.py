@@ -7,6 +7,8 @@ import typer
 import gptcli
 from gptcli.cli.models import Choice
 from gptcli.cli.output import Output
+lazy from gptcli.views.architecture import CostView, SummaryView
+lazy from gptcli.views.positions import PositionsView
 
 Size = Annotated[
     int | None, typer.Option(min=1, max=10**9, metavar="N", help="Set this size by hand.")
@@ -21,8 +23,6 @@ def summary_command(choice: Choice, out: Output) -> None:
       gpt inspect
       gpt inspect -m gpt2 --json
     """
-    from gptcli.views.architecture import SummaryView
-
     out.show([SummaryView(gptcli.summary(choice.name()))])
 
 
@@ -53,8 +53,6 @@ def positions_command(
       gpt inspect positions
       gpt inspect positions --kind sinusoidal --width 64 --context 100
     """
-    from gptcli.views.positions import PositionsView
-
     code = gptcli.positions(choice.name(), kind=kind, width=width, context=context)
     out.show([PositionsView(code)])
 
@@ -91,7 +89,5 @@ def cost_command(
       gpt inspect cost --preset gpt3
       gpt inspect cost --layers 24 --width 2048 --heads 16 --context 4096
     """
-    from gptcli.views.architecture import CostView
-
     sizes = {"layers": layers, "heads": heads, "width": width, "vocab_size": vocab_size}
     out.show([CostView(gptcli.cost(choice.name(), preset=preset, context=context or (), **sizes))])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,9 +13,11 @@ from gptcli.cli.output import Output
 from gptcli.cli.source import Encoding, stdin_is_piped
 from gptcli.errors import UsageError
 from gptcli.text.reading import read_argument, uncompressed
-
-if TYPE_CHECKING:
-    from gptcli.views.view import View
+lazy from gptcli.views.head_circuits import HeadCircuitsView
+lazy from gptcli.views.heads import HeadsView
+lazy from gptcli.views.neuron import NeuronView
+lazy from gptcli.views.probe import ProbeView
+lazy from gptcli.views.view import View
 
 Field = Annotated[
     str | None, typer.Option(metavar="NAME", help="The records' field of text. [default: text]")
@@ -49,13 +51,9 @@ def heads_command(
       gpt inspect heads --head 2.1 anna marco giulia paolo
     """
     if head is not None:
-        from gptcli.views.head_circuits import HeadCircuitsView
-
         listed = [word for argument in words or [] for word in read_argument(argument).split()]
         out.show(HeadCircuitsView(model.head(head, listed, top=top)) for model in [running.load()])
         return
-    from gptcli.views.heads import HeadsView
-
     if words:
         raise UsageError("Words go with --head, which names one head, as in --head 9.9.")
     out.show([HeadsView(running.load().heads(seed=common.seed or 0))])
@@ -84,13 +82,11 @@ def neuron_command(
     Examples:
       gpt inspect neuron 1.7 -i examples/corpus.txt
     """
-    from gptcli.views.neuron import NeuronView
-
     paths = input or [_stdin("a corpus")]
     is_plain = all(path.is_file() and uncompressed(path) == path for path in paths)
     size = sum(path.stat().st_size for path in paths) if is_plain else None
 
-    def views() -> "Iterator[View]":
+    def views() -> Iterator[View]:
         model = running.load()
         with progress_bar("reading the corpus", size) as show:
             found = model.neuron(
@@ -131,11 +127,9 @@ def probe_command(
     Examples:
       gpt inspect probe -i examples/pesca.csv
     """
-    from gptcli.views.probe import ProbeView
-
     path = input or _stdin("records that have a text and a label")
 
-    def views() -> "Iterator[View]":
+    def views() -> Iterator[View]:
         model = running.load()
         with progress_bar("probing", 1) as show:
             found = model.probe(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -11,9 +11,12 @@ from gptcli.cli.models import MinP, Quantize, RepeatPenalty, Running, TopK, TopP
 from gptcli.cli.output import Output
 from gptcli.cli.source import Source, TextArgument
 from gptcli.errors import UsageError
-
-if TYPE_CHECKING:
-    from gptcli.views.view import View
+lazy from gptcli.views.answers import ChatScoreView
+lazy from gptcli.views.lens import LensView
+lazy from gptcli.views.prediction import PredictionView
+lazy from gptcli.views.surprise import view_of_scores
+lazy from gptcli.views.trace import TraceView
+lazy from gptcli.views.view import View
 
 Position = Annotated[
     int | None, typer.Option(metavar="N", help="The token to follow. [default: the last]")
@@ -45,8 +48,6 @@ def next_command(
       gpt inspect next "il gatto" --temperature 0.5 --temperature 2 --top-p 0.9
       gpt inspect next -m bert-base-multilingual-cased "Paris is the [MASK] of France."
     """
-    from gptcli.views.prediction import PredictionView
-
     model = running.load()
     filters: dict[str, Any] = {
         "top_k": top_k,
@@ -87,12 +88,8 @@ def score_command(
       gpt inspect score -m gpt2 -m smollm2 "il massimale di polizza"
       gpt inspect score -i examples/corpus.txt --by-position
     """
-    from gptcli.views.surprise import view_of_scores
-
     models = [running.load(name, quantize) for name in running.names()]
     if running.chat:
-        from gptcli.views.answers import ChatScoreView
-
         if words or by_position or window:
             raise UsageError(
                 "--chat scores whole answers: drop --words, --by-position and --window."
@@ -103,7 +100,7 @@ def score_command(
         return
     options: dict[str, Any] = {"window": window, "by_position": by_position}
 
-    def results() -> "Iterator[View]":
+    def results() -> Iterator[View]:
         if not source.lines:
             (whole,) = next(source.groups(text, limit=math.inf))
             yield view_of_scores([model.score(whole, **options) for model in models], words)
@@ -138,8 +135,6 @@ def trace_command(
       gpt inspect trace "il gatto mangia il" -o pass.html
       gpt inspect trace "il gatto" --activation "*.attn.pattern" -o patterns.safetensors
     """
-    from gptcli.views.trace import TraceView
-
     saving = out.format == ".safetensors"
     if (activation and not saving) or (saving and source.lines):
         raise UsageError(
@@ -185,8 +180,6 @@ def lens_command(
       gpt inspect lens "il gatto mangia il"
       gpt inspect lens -m gpt2 "The Eiffel Tower is in the city of" --target Paris
     """
-    from gptcli.views.lens import LensView
-
     model = running.load()
     out.show(
         (

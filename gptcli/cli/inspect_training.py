@@ -13,6 +13,11 @@ from gptcli.cli.models import Choice, Device, Running
 from gptcli.cli.output import Output
 from gptcli.cli.source import Source, TextArgument
 from gptcli.errors import UsageError
+lazy from gptcli.text.reading import read_argument
+lazy from gptcli.views.head_history import HeadHistoryView
+lazy from gptcli.views.learning_step import LearningStepView
+lazy from gptcli.views.training import HistoryView
+lazy from gptcli.views.word_map import DriftView
 
 
 def training_command(
@@ -41,16 +46,11 @@ def training_command(
       gpt inspect training
       gpt inspect training --map re regina uomo donna gatto cane pizza pasta
     """
-    from gptcli.text.reading import read_argument
-    from gptcli.views.training import HistoryView
-    from gptcli.views.word_map import DriftView
-
     if words and not as_map:
         raise UsageError("Name a run with -m, or put --map before the words.")
     if heads and as_map:
         raise UsageError("Choose --heads or --map, not both.")
     if heads:
-        from gptcli.views.head_history import HeadHistoryView
 
         def views() -> Iterator[HeadHistoryView]:
             with progress_bar("scoring the snapshots", 1) as show:
@@ -84,8 +84,6 @@ def learn_command(
       gpt inspect learn "il topo mangia il gatto"
       gpt inspect learn "il topo mangia il gatto" --lr 0.5
     """
-    from gptcli.views.learning_step import LearningStepView
-
     model = running.load()
     out.show(
         (LearningStepView(model.learn(one, lr=lr)) for one in source.texts(text)), many=source.lines

@@ -3,21 +3,18 @@
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 import gptcli
 from gptcli.cli.bars import progress_bar
 from gptcli.errors import UsageError
-
-if TYPE_CHECKING:
-    from gptcli import GPT, Vocabulary
+lazy from gptcli import GPT, Vocabulary
+lazy from gptcli.api.vocabulary import local_models
 
 
 def _complete(incomplete: str) -> list[str]:
-    from gptcli.api.vocabulary import local_models
-
     return [name for name in local_models() if name.startswith(incomplete)]
 
 
@@ -68,7 +65,7 @@ class Reading(Choice):
         bool, typer.Option("--chat", help="The text is a user's turn, inside the chat template.")
     ] = False
 
-    def tokenizers(self) -> "list[Vocabulary]":
+    def tokenizers(self) -> list[Vocabulary]:
         options = {"bos": self.bos, "allow_special": self.allow_special, "chat": self.chat}
         return [gptcli.load_tokenizer(name, **options) for name in self.names()]
 
@@ -105,7 +102,7 @@ class Running(Reading):
     ] = "float32"
     device: Device = None
 
-    def load(self, name: str | None = None, quantize: Literal["int8"] | None = None) -> "GPT":
+    def load(self, name: str | None = None, quantize: Literal["int8"] | None = None) -> GPT:
         options = {key: value for key, value in vars(self).items() if key != "model"}
         with progress_bar("taking the means", None) if self.ablate_with else nullcontext():
             return gptcli.load(name or self.name(), quantize=quantize, **options)

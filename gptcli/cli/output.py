@@ -4,14 +4,13 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from gptcli.cli import terminal
-
-if TYPE_CHECKING:
-    from gptcli.views.view import View
+lazy from gptcli.views.formats import json_parts, save
+lazy from gptcli.views.view import View
 
 
 @dataclass
@@ -33,10 +32,8 @@ class Output:
     def is_figure(self) -> bool:
         return self.format in (".svg", ".html")
 
-    def show(self, views: "Iterable[View]", *, many: bool = False) -> None:
+    def show(self, views: Iterable[View], *, many: bool = False) -> None:
         """`views` may be lazy: the destination is checked before any of them is computed."""
-        from gptcli.views.formats import json_parts, save
-
         if self.output:
             save(self.output, views, many)
             terminal.say(f"Saved {self.output}.")

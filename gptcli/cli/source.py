@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
@@ -14,11 +14,8 @@ from gptcli.cli import terminal
 from gptcli.errors import NEEDS_TEXT, GptError, UsageError
 from gptcli.text.lines import MOST_CHARACTERS, line_groups
 from gptcli.text.reading import read_argument, read_file, read_stream
+lazy from gptcli.text.conversations import Example, read_examples
 
-if TYPE_CHECKING:
-    from gptcli.text.conversations import Example
-
-Answer = TypeVar("Answer")
 _PATIENCE = 1.0  # seconds
 
 TextArgument = Annotated[
@@ -60,9 +57,7 @@ class Source:
         for name, chunks in self._inputs(argument):
             yield from line_groups(chunks, name)
 
-    def conversations(self, argument: str | None) -> "Iterator[Example]":
-        from gptcli.text.conversations import read_examples
-
+    def conversations(self, argument: str | None) -> Iterator[Example]:
         if argument is not None or not (self.input or stdin_is_piped()):
             raise UsageError(
                 "--chat scores the answers in a file of conversations: give it with -i."
@@ -115,7 +110,7 @@ class Source:
         yield first
         yield from groups
 
-    def answers(
+    def answers[Answer](
         self, argument: str | None, ask: Callable[[list[str]], Iterable[Answer]], most: int
     ) -> Iterator[Answer]:
         """`ask` gets the inputs as they arrive, but no more than `most` at once."""

@@ -7,16 +7,15 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import Any, TextIO
+
+lazy from rich.console import Console, RenderableType
+lazy from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from gptcli.errors import Note
 from gptcli.views.escaping import visible
+lazy from gptcli.views.console import literal_console
 
-if TYPE_CHECKING:
-    from rich.console import Console, RenderableType
-    from rich.progress import Progress
-
-Item = TypeVar("Item")
 _quiet = False
 
 
@@ -59,13 +58,11 @@ def is_rich() -> bool:
 
 
 @cache
-def console(stderr: bool = False) -> "Console":
-    from gptcli.views.console import literal_console
-
+def console(stderr: bool = False) -> Console:
     return literal_console(file=sys.stderr if stderr else sys.stdout)
 
 
-def draw(drawing: "Iterable[RenderableType]") -> None:
+def draw(drawing: Iterable[RenderableType]) -> None:
     with console().capture() as captured:
         for part in drawing:
             console().print(part)
@@ -106,10 +103,8 @@ def abandon(stream: TextIO) -> None:
 
 
 @contextmanager
-def progress(layout: str) -> "Iterator[Progress]":
+def progress(layout: str) -> Iterator[Progress]:
     """A bar that leaves no trace. `layout` is a format string over rich's `task`."""
-    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
-
     columns = BarColumn(None), TextColumn(layout, markup=False), TimeRemainingColumn(compact=True)
     hidden = _quiet or not sys.stderr.isatty()
     with Progress(
@@ -124,7 +119,7 @@ def progress(layout: str) -> "Iterator[Progress]":
         yield bar
 
 
-def tracked(items: Sequence[Item], label: str) -> Iterator[Item]:
+def tracked[Item](items: Sequence[Item], label: str) -> Iterator[Item]:
     """The items, under a bar that shows how many have been taken."""
     with progress("{task.description}") as bar:
         yield from bar.track(items, description=visible(label))

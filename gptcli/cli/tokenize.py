@@ -1,7 +1,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,10 +11,10 @@ from gptcli.cli.models import Reading
 from gptcli.cli.output import Output
 from gptcli.cli.source import Source
 from gptcli.errors import NEEDS_TEXT, UsageError
-
-if TYPE_CHECKING:
-    from gptcli import Vocabulary
-    from gptcli.views.view import View
+lazy from gptcli import Vocabulary
+lazy from gptcli.views.escaping import prose
+lazy from gptcli.views.tokens import CuttingsView, MergesView, TokensView, ValueView
+lazy from gptcli.views.view import View
 
 
 def tokenize_command(
@@ -43,8 +43,6 @@ def tokenize_command(
       gpt tokenize --steps "massimale"
       echo "il gatto" | gpt tokenize | gpt tokenize --decode
     """
-    from gptcli.views.tokens import CuttingsView, MergesView, TokensView, ValueView
-
     if words and len(words) > 1 and not decode:
         raise UsageError("Put the text in quotes, so that its spaces are kept as they are.")
     text = " ".join(words) if words else None
@@ -92,10 +90,8 @@ def tokenize_command(
         _encode(tokenizer, chunks(), out, count)
 
 
-def _captioned(tokenizer: "Vocabulary", text: str, decode: bool, count: bool) -> "View":
+def _captioned(tokenizer: Vocabulary, text: str, decode: bool, count: bool) -> View:
     """A figure quotes its input, so that is read whole."""
-    from gptcli.views.tokens import TokensView, ValueView
-
     if decode:
         return ValueView("text", "".join(tokenizer.iter_decode([text])), tokenizer.origin(ids=text))
     if count:
@@ -104,10 +100,8 @@ def _captioned(tokenizer: "Vocabulary", text: str, decode: bool, count: bool) ->
     return TokensView(tokens.ids, lambda _: tokens.labels, tokens.origin)
 
 
-def _encode(tokenizer: "Vocabulary", chunks: Iterable[str], out: Output, count: bool) -> None:
+def _encode(tokenizer: Vocabulary, chunks: Iterable[str], out: Output, count: bool) -> None:
     """Counts, and ids for a pipe, stream in flat memory."""
-    from gptcli.views.tokens import TokensView, ValueView
-
     if count:
         out.show([ValueView("count", tokenizer.count(chunks))])
     elif out.format or terminal.is_rich():
@@ -123,11 +117,8 @@ def _encode(tokenizer: "Vocabulary", chunks: Iterable[str], out: Output, count: 
 
 
 def _decode(
-    tokenizer: "Vocabulary", inputs: Iterable[Iterable[str]], out: Output, many: bool
+    tokenizer: Vocabulary, inputs: Iterable[Iterable[str]], out: Output, many: bool
 ) -> None:
-    from gptcli.views.escaping import prose
-    from gptcli.views.tokens import ValueView
-
     texts = map(tokenizer.iter_decode, inputs)
     if out.format:
         out.show((ValueView("text", "".join(pieces)) for pieces in texts), many=many)

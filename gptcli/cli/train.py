@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -16,9 +16,8 @@ from gptcli.cli.output import Output
 from gptcli.cli.source import Encoding, stdin_is_piped
 from gptcli.cores import torchrun_rank
 from gptcli.views.progress import status
-
-if TYPE_CHECKING:
-    from gptcli.training.events import Planned, Progress
+lazy from gptcli.training.events import Planned, Progress
+lazy from gptcli.views.training import ReportView
 
 
 def _option(metavar: str, meaning: str, *names: str) -> Any:
@@ -140,7 +139,7 @@ def train_command(
         with _signals_ignored(), terminal.progress("{task.description}") as bar:
             task = bar.add_task("reading the text", total=1)
 
-            def show(now: "Progress") -> None:
+            def show(now: Progress) -> None:
                 bar.update(task, completed=now.fraction, description=status(now))
 
             report = gptcli.train(
@@ -166,14 +165,12 @@ def train_command(
         raise typer.Exit(130) from None
     if is_follower:
         return
-    from gptcli.views.training import ReportView
-
     Output(json).show([view := ReportView(report)])
     if json or not terminal.is_rich():
         terminal.say(f"{view.summary()} Try next: {view.next_command()}")
 
 
-def _described(plan: "Planned") -> str:
+def _described(plan: Planned) -> str:
     length = f"{plan.time:g} s" if plan.time else f"{plan.steps:,} steps"
     data = (
         f"{plan.conversations:,} conversations" if plan.conversations else f"{plan.tokens:,} tokens"

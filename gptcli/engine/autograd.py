@@ -40,17 +40,17 @@ class Tracked(StandIn):
 
     # These three are most of a pass's calls, so they skip the table of derivatives.
 
-    def __add__(self, other: Any) -> "Tracked":
+    def __add__(self, other: Any) -> Tracked:
         if type(other) is Tracked:
             return Tracked(self.value + other.value, [(self.node, same), (other.node, same)])
         return Tracked(self.value + other, [(self.node, same)])
 
-    def reshape(self, *shape: Any) -> "Tracked":
+    def reshape(self, *shape: Any) -> Tracked:
         return Tracked(
             self.value.reshape(*shape), [(self.node, methodcaller("reshape", self.value.shape))]
         )
 
-    def swapaxes(self, a: int, b: int) -> "Tracked":
+    def swapaxes(self, a: int, b: int) -> Tracked:
         return Tracked(self.value.swapaxes(a, b), [(self.node, methodcaller("swapaxes", a, b))])
 
     def apply(self, function: Function, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -148,7 +148,7 @@ def _traced(
     try:
         rules = derivative(y, *values, **options)
         edges = [(x.node, rules[n]) for n, x in enumerate(inputs) if type(x) is Tracked]
-    except (TypeError, IndexError):  # an option or an argument that it does not know
+    except TypeError, IndexError:  # an option or an argument that it does not know
         _refuse(f"{name_of(function)}, called in this way")
     return _parts(y, edges) if type(y) is list else Tracked(y, edges)
 
@@ -163,7 +163,7 @@ def _refuse(what: str) -> NoReturn:
 class _ByPart(dict[int, Array]):
     shape = None
 
-    def __add__(self, other: "_ByPart") -> "_ByPart":
+    def __add__(self, other: _ByPart) -> _ByPart:
         self.update(other)
         return self
 

@@ -16,6 +16,7 @@ from gptcli.engine.cpu.products import widened
 from gptcli.engine.policy import Precision, usable_precision
 from gptcli.errors import GptError, UsageError
 from gptcli.limits import require_memory
+lazy from gptcli.engine.torch.device import TorchDevice
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,13 @@ class Device:
         """
         return function
 
-    def seed(self, random: "np.random.Generator") -> None:
+    def seed(self, random: np.random.Generator) -> None:
         """Choose the random numbers of the next repeated call."""
 
     def can_compile(self) -> bool:
         return False
 
-    def for_training(self, precision: Precision, *, compiled: bool) -> "Device":
+    def for_training(self, precision: Precision, *, compiled: bool) -> Device:
         return self
 
     def precision(self, asked: Precision | None) -> Precision:
@@ -107,6 +108,4 @@ def open_device(asked: str | None) -> Device:
             f"The device {name} needs PyTorch. Install the gpu extra: in a clone of this "
             "project, run `pip install '.[gpu]'`."
         )
-    from gptcli.engine.torch.device import TorchDevice
-
     return TorchDevice(name)

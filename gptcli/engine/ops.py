@@ -153,7 +153,7 @@ def upper_triangle(rows: int, columns: int, value: float) -> Array:
 
 
 @op
-def keep_mask(like: Array, rate: float, random: "np.random.Generator") -> Array:
+def keep_mask(like: Array, rate: float, random: np.random.Generator) -> Array:
     """0 with probability `rate`; otherwise the factor that keeps the average at 1."""
     noise = random.bit_generator.random_raw(like.size // 8 + 1).view(np.uint8)  # faster than floats
     cut = min(round(rate * 256), 255)

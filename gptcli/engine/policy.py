@@ -12,6 +12,7 @@ from gptcli.engine.cpu.products import in_bfloat16
 from gptcli.engine.cpu.residency import PackedWeights
 from gptcli.engine.cpu.threads import blas_on_free_cores, blas_threads, helpers, in_team, team
 from gptcli.errors import note
+lazy from gptcli.engine.cpu import bfloat16
 
 Precision = Literal["float32", "bfloat16"]  # of the numbers that matrix products multiply
 
@@ -68,8 +69,6 @@ def usable_precision(asked: Precision | None) -> Precision:
     """What was asked for, if this processor has it. None asks for the faster."""
     if asked == "float32":
         return asked
-    from gptcli.engine.cpu import bfloat16
-
     if asked and not bfloat16.is_available():
         note("This processor has no bfloat16 arithmetic that gpt can use, so it keeps float32.")
     return "bfloat16" if (bfloat16.is_available if asked else bfloat16.is_faster)() else "float32"

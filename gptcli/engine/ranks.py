@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from gptcli.cores import torchrun_rank
 from gptcli.engine.devices import Device, open_device
-
-Message = TypeVar("Message")
+lazy from gptcli.engine.torch.ranks import torchrun_ranks
 
 
 class Ranks:
@@ -16,7 +15,7 @@ class Ranks:
     def __init__(self, device: Device) -> None:
         self.device = device
 
-    def shared(self, message: Message) -> Message:
+    def shared[Message](self, message: Message) -> Message:
         """The first rank's message. What the others pass is ignored."""
         return message
 
@@ -34,7 +33,5 @@ def joined_ranks(device: str | None) -> Iterator[Ranks]:
     if torchrun_rank() is None:
         yield Ranks(open_device(device))
         return
-    from gptcli.engine.torch.ranks import torchrun_ranks
-
     with torchrun_ranks(device) as ranks:
         yield ranks

@@ -3,7 +3,7 @@
 import asyncio
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from rich.text import Text
 from textual.app import App, ComposeResult
@@ -19,10 +19,8 @@ from gptcli.explore.help import Help
 from gptcli.explore.layout import Layout, arrange
 from gptcli.views.escaping import visible
 from gptcli.views.style import RED, line
-
-if TYPE_CHECKING:
-    from gptcli.analysis.prediction import NextTokens
-    from gptcli.analysis.session import Snapshot
+lazy from gptcli.analysis.prediction import NextTokens
+lazy from gptcli.analysis.session import Snapshot
 
 _DIALS = {"l": "layer", "h": "head", "t": "temperature", "k": "top_k", "p": "top_p"}
 _MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}

@@ -1,7 +1,6 @@
 """The drawings of `gpt explore`. A part that can be clicked names the action that it runs."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from rich.style import Style
@@ -26,11 +25,9 @@ from gptcli.views.style import (
     percent,
     quoted,
 )
-
-if TYPE_CHECKING:
-    from gptcli.analysis.lens import Lens
-    from gptcli.analysis.prediction import NextTokens
-    from gptcli.analysis.session import Snapshot
+lazy from gptcli.analysis.lens import Lens
+lazy from gptcli.analysis.prediction import NextTokens
+lazy from gptcli.analysis.session import Snapshot
 
 _HEAD_ENTRY = 22  # the least width of one head in the list of the strongest
 _LENS_RANK, _LENS_ROW = 27, 35  # where a row of the lens can be cut without splitting a number
@@ -82,14 +79,14 @@ def dials(controls: Controls) -> list[Text]:
     ]
 
 
-def token_strip(snapshot: "Snapshot", width: int) -> list[Text]:
+def token_strip(snapshot: Snapshot, width: int) -> list[Text]:
     """As many of the last tokens as fit."""
     count = line((f"{len(snapshot.ids)} tokens ", GREY))
     tails = (chips(snapshot.tokens[-n:]) for n in range(min(len(snapshot.ids), width // 2), 0, -1))
     return [line(count, next((t for t in tails if t.cell_len + count.cell_len <= width), "…"))]
 
 
-def heat_map(snapshot: "Snapshot", controls: Controls, grid: Grid) -> list[Text]:
+def heat_map(snapshot: Snapshot, controls: Controls, grid: Grid) -> list[Text]:
     """One head's matrix or, if that does not fit, the part around the selected cell."""
     count, head, cell = len(snapshot.ids), (controls.layer, controls.head), grid.cell_width
     query, key = _selected(snapshot, controls)
@@ -120,9 +117,7 @@ def heat_map(snapshot: "Snapshot", controls: Controls, grid: Grid) -> list[Text]
     return lines
 
 
-def strongest_heads(
-    snapshot: "Snapshot", controls: Controls, width: int, height: int
-) -> list[Text]:
+def strongest_heads(snapshot: Snapshot, controls: Controls, width: int, height: int) -> list[Text]:
     """All heads, ranked by the weight that they give the selected cell. As many as fit."""
     config, (query, key) = snapshot.config, _selected(snapshot, controls)
     if height < 2:
@@ -152,7 +147,7 @@ def strongest_heads(
     return lines + [line(*(entry(*head) for head in ranked[row::down])) for row in range(down)]
 
 
-def arithmetic(snapshot: "Snapshot", controls: Controls, width: int) -> list[Text]:
+def arithmetic(snapshot: Snapshot, controls: Controls, width: int) -> list[Text]:
     query, key = _selected(snapshot, controls)
     q, k, _ = snapshot.head(controls.layer, controls.head)
     dot, scale = float(q[query] @ k[key]), snapshot.config.score_scale(controls.layer)
@@ -183,7 +178,7 @@ def arithmetic(snapshot: "Snapshot", controls: Controls, width: int) -> list[Tex
 
 
 def next_tokens(
-    table: "NextTokens", before: Array | None, off: Sequence[tuple[int, int]], width: int
+    table: NextTokens, before: Array | None, off: Sequence[tuple[int, int]], width: int
 ) -> list[Text]:
     """With heads off, each row also shows its change in percentage points."""
     _, *rows = draw_next_tokens([table], width - 3 - (0 if before is None else 7), logits=False)
@@ -200,7 +195,7 @@ def next_tokens(
     return lines
 
 
-def lens_rows(lens: "Lens", width: int, height: int) -> list[Text]:
+def lens_rows(lens: Lens, width: int, height: int) -> list[Text]:
     """If not every layer fits, they are taken evenly, and the last is always there."""
     _, *rows = draw_layers(lens, width)
     rows = [row if width >= _LENS_ROW else row[:_LENS_RANK] for row in rows]
@@ -211,7 +206,7 @@ def lens_rows(lens: "Lens", width: int, height: int) -> list[Text]:
     ]
 
 
-def _selected(snapshot: "Snapshot", controls: Controls) -> tuple[int, int]:
+def _selected(snapshot: Snapshot, controls: Controls) -> tuple[int, int]:
     """The controls may be ahead of the snapshot, while the model runs."""
     last = len(snapshot.ids) - 1
     return min(controls.query, last), min(controls.key, last)

@@ -15,7 +15,7 @@ class Stretch(Cache):
     follow one layer behind the one before it.
     """
 
-    def __init__(self, cache: Cache, start: int, before: "Stretch | None") -> None:
+    def __init__(self, cache: Cache, start: int, before: Stretch | None) -> None:
         self.store, self.config, self.capacity = cache.store, cache.config, cache.capacity
         self.length, self._before = start, before
         self._stored = [threading.Event() for _ in range(cache.config.layers)]

@@ -111,7 +111,7 @@ def greedy(model: Checkpoint, prompts: Sequence[Sequence[int]], tokens: int) -> 
     return list(generate(model, (Prompt("", Window([*ids])) for ids in prompts), settings))
 
 
-def _write(model: Checkpoint, drafts: list["_Draft"]) -> Iterator[Piece | Sample]:
+def _write(model: Checkpoint, drafts: list[_Draft]) -> Iterator[Piece | Sample]:
     decoder, going, delivered = Decoder(model, drafts[0].settings.max_tokens), drafts, 0
     while going:
         started = time.perf_counter()

@@ -25,7 +25,7 @@ class Distribution:
         probabilities[self.ids] = self.probabilities
         return probabilities
 
-    def draw(self, random: "np.random.Generator") -> int:
+    def draw(self, random: np.random.Generator) -> int:
         edges = self.probabilities.cumsum()
         return int(self.ids[edges.searchsorted(random.random() * edges[-1], side="right")])
 

@@ -67,7 +67,7 @@ class Stepper:
         if self._recording is None:
             try:
                 self._recording = record(blocks, *arguments)
-            except (Unsupported, TypeError, AttributeError):
+            except Unsupported, TypeError, AttributeError:
                 _is_faithful[model.config] = False
                 return blocks(*arguments)
             return self._recording[0].copy()

@@ -24,7 +24,7 @@ class Dropout:
     """Zeroing a random share of each branch, so that training cannot rely on any one number."""
 
     rate: float
-    random: "np.random.Generator"
+    random: np.random.Generator
 
 
 class ForwardState:

@@ -9,16 +9,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, partial
-from typing import TypeAlias
 
 from gptcli.arrays import Array
 from gptcli.engine.devices import CPU, Device
 from gptcli.errors import UsageError
 from gptcli.model.config import Config
 
-Tap: TypeAlias = Callable[[Array], Array]
-Taps: TypeAlias = Mapping[str, Tap]
-NamedTap: TypeAlias = Callable[[str, Array], Array]
+type Tap = Callable[[Array], Array]
+type Taps = Mapping[str, Tap]
+type NamedTap = Callable[[str, Array], Array]
 
 
 @dataclass(frozen=True)

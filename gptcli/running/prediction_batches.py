@@ -7,7 +7,7 @@ start that they share, such as a system prompt, is computed once, and nothing is
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from gptcli.running.batching import by_length
 from gptcli.text.answers import Transcript
 from gptcli.text.tokens import shared_start
 
-Row: TypeAlias = Ids | Transcript
+type Row = Ids | Transcript
 _BRANCHES = 384  # tokens that a tree has beside its first row; attention grows with their square
 _MANY = 4096  # the same on a GPU, where a small batch takes as long as a large one
 

@@ -10,13 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from gptcli.cores import thread_count
 from gptcli.text.tiktoken_encoder import LONGEST_TEXT, tiktoken_encoder
 from gptcli.text.tokenizer import Tokenizer
-
-Form = TypeVar("Form")
 
 _GAPS = (" \n", " ")  # that may part a word from what follows it, finest first
 _TIKTOKEN_PAYS = 20  # characters of text for each token that must first be checked
@@ -26,7 +24,7 @@ _BATCH = 2**17  # characters
 _PROBE = "of the  New York, it's 1 000 e. g.\n\n in a\tb (c)\nd;\ne:\n\nf.\ng,\n d'un è 人 生 \n"
 
 
-class BulkEncoder(Generic[Form]):
+class BulkEncoder[Form]:
     """Gives the same ids as `encode_bare` on the whole text, in a form that the caller picks."""
 
     def __init__(self, tokenizer: Tokenizer, form: Callable[[list[int]], Form]) -> None:

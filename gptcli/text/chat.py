@@ -89,7 +89,7 @@ def render_chat(
 
 
 @cache
-def _worker() -> "subprocess.Popen[str]":
+def _worker() -> subprocess.Popen[str]:
     # -P keeps the current directory, which may be a model's folder, off the import path.
     command = [sys.executable, "-P", str(Path(__file__).with_name("template_worker.py"))]
     worker = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True)
@@ -108,6 +108,6 @@ def _forget_worker() -> None:
 after_fork(_forget_worker)
 
 
-def _stop(worker: "subprocess.Popen[str]") -> None:
+def _stop(worker: subprocess.Popen[str]) -> None:
     with suppress(OSError), worker:
         worker.kill()

@@ -6,9 +6,9 @@ depends only on the text near it, so stretches overlap, and are joined where bot
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-Span: TypeAlias = tuple[int, int]
+type Span = tuple[int, int]
 
 STRETCH = 2**16  # characters
 _MARGIN = 512

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
+lazy import tiktoken
+
 from gptcli.text.tokenizer import BYTE_OF, Tokenizer
 from gptcli.text.word_rules import WORDS_WITH_MARKS, word_rule
 
@@ -26,8 +28,6 @@ def tiktoken_encoder(tokenizer: Tokenizer) -> Callable[[str], list[int]] | None:
     pattern = _PATTERNS.get(word_rule(tokenizer) or "")
     if not (pattern and _is_plain(tokenizer) and (ranks := _ranks(tokenizer))):
         return None
-    import tiktoken
-
     normalizer, own = tokenizer.backend.normalizer, threading.local()
 
     def encode(text: str) -> list[int]:

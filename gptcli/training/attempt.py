@@ -56,7 +56,7 @@ class Attempt:
     def seconds(self) -> float:
         return time.monotonic() - self.origin
 
-    def events(self, stop: threading.Event) -> Generator[Event, None, "Attempt | None"]:
+    def events(self, stop: threading.Event) -> Generator[Event, None, Attempt | None]:
         """Returns a fresh start at a lower learning rate, if this one only made things worse."""
         try:
             yield from self._steps(stop)
@@ -85,7 +85,7 @@ class Attempt:
         has_time = not self.settings.time or self.seconds < 0.7 * self.settings.time
         return self.retries > 0 and has_time and not self.evaluator.best_metric.step
 
-    def _calmer(self) -> "Attempt":
+    def _calmer(self) -> Attempt:
         run, rate = self.run, float(f"{self.run.plan.rates.blocks / _CALMER:.3g}")
         note(f"The loss did not fall, so the run starts again with a learning rate of {rate:g}.")
         self.evaluator.restore_best()

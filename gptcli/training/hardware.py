@@ -4,7 +4,6 @@ import math
 import time
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +12,7 @@ from gptcli.engine.cpu.threads import team
 from gptcli.engine.devices import Device, Speed
 from gptcli.engine.policy import Precision
 from gptcli.training.sizing import MOST_WORKERS, REFERENCE_FLOPS
-
-if TYPE_CHECKING:
-    from gptcli.training.plan import Plan
+lazy from gptcli.training.plan import Plan
 
 _BFLOAT16_GAIN = 1.3  # on a processor, over a whole step
 # On a GPU. Beside each matrix product's arithmetic, this many bytes over the width are moved.
@@ -39,7 +36,7 @@ class Hardware:
     def _speed(self) -> Speed:
         return self.device.speed(self.precision) or _processor_speed(self.precision)
 
-    def work_in(self, seconds: float, plan: "Plan | None" = None) -> float:
+    def work_in(self, seconds: float, plan: Plan | None = None) -> float:
         """A GPU does more in a second with a wide model and a large batch, so a plan refines it."""
         speed, width = self._speed, plan.config.width if plan else _USUAL_WIDTH
         traffic = (_COMPILED_TRAFFIC if plan and plan.is_compiled else _TRAFFIC) / width
@@ -49,7 +46,7 @@ class Hardware:
             a_unit += plan.config.layers * _OPERATIONS * latency * plan.steps / plan.work
         return seconds / a_unit
 
-    def seconds_for(self, plan: "Plan") -> float:
+    def seconds_for(self, plan: Plan) -> float:
         return plan.work / self.work_in(1, plan)
 
 

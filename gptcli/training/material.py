@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO
 
 from gptcli.checkpoint.loading import Checkpoint
 from gptcli.checkpoint.locate import locate
@@ -23,8 +23,8 @@ from gptcli.training.dataset import Dataset
 from gptcli.training.documents import Reader
 from gptcli.training.settings import TrainingSettings
 
-AnyCorpus: TypeAlias = Corpus | ConversationCorpus
-Data: TypeAlias = Dataset | AnswerLines | ConversationSet
+type AnyCorpus = Corpus | ConversationCorpus
+type Data = Dataset | AnswerLines | ConversationSet
 
 _SAMPLE_A_TOKEN = 500  # bytes of text that BPE learns from, for each token that it must find
 _MOST_UNKNOWN = 0.1  # of the tokens

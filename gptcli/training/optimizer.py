@@ -32,7 +32,7 @@ class Rates:
     vectors: float  # gains and biases
     betas: tuple[float, float] = (0.9, 0.99)
 
-    def scaled_to(self, blocks: float) -> "Rates":
+    def scaled_to(self, blocks: float) -> Rates:
         by = blocks / self.blocks
         return replace(
             self,

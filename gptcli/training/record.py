@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from types import UnionType
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 from gptcli.arrays import Array
 from gptcli.checkpoint.adapters import write_adapter
@@ -87,9 +87,6 @@ class State:
     snapshots: list[int] = field(default_factory=list)  # the steps of those that count
 
 
-Record = TypeVar("Record", Metric, Report, State)
-
-
 def read_state(folder: Folder) -> State | None:
     """A request that never reached a checkpoint is newer than any model beside it."""
     name = REQUEST if folder.has(REQUEST) and folder.json(REQUEST) else STATE
@@ -104,7 +101,7 @@ def read_state(folder: Folder) -> State | None:
         raise GptError(f"{folder.file(name)} is damaged, so this run cannot be resumed.") from None
 
 
-def _rebuilt(kind: type[Record], values: Any) -> Record:
+def _rebuilt[Record: (Metric, Report, State)](kind: type[Record], values: Any) -> Record:
     """A record from its JSON. TypeError if a field is missing or holds the wrong kind of value."""
     record = kind(**values)
     for spec in fields(record):
@@ -128,7 +125,7 @@ def read_metrics(folder: Folder) -> list[Metric]:
         return [
             _rebuilt(Metric, json.loads(x)) for x in folder.file(METRICS).read_bytes().splitlines()
         ]
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise GptError(f"{folder.file(METRICS)} is damaged.") from None
 
 

@@ -29,7 +29,7 @@ class Pieces:
     hashes: Array
     ends_document: Mask
 
-    def __getitem__(self, which: Mask | slice) -> "Pieces":
+    def __getitem__(self, which: Mask | slice) -> Pieces:
         return Pieces(self.sizes[which], self.hashes[which], self.ends_document[which])
 
     @cached_property

@@ -35,7 +35,7 @@ def train(
     started: float | None = None,
     device: str | None = None,
     compiled: bool | None = None,
-) -> Generator[Event, None, None]:
+) -> Generator[Event]:
     """Set `stop` to save and end early. --time counts from `started`, a `time.monotonic()`."""
     started = started or time.monotonic()
     keep_freed_memory()
@@ -59,7 +59,7 @@ def _train_in(
     prepare: Callable[..., AbstractContextManager[Prepared]],
     ranks: Ranks,
     stop: threading.Event,
-) -> Generator[Event, None, None]:
+) -> Generator[Event]:
     state = record.read_state(folder) if resume else None
     if state and state.diverged:
         raise GptError(f"The run in {folder.path} failed. Start a new one, with a lower --lr.")

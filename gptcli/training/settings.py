@@ -74,7 +74,7 @@ def parse_settings(values: Mapping[str, Any]) -> TrainingSettings:
         try:
             if value is not None:
                 parsed["source" if key == "from" else key] = read(value)
-        except (ValueError, TypeError, KeyError, OverflowError):
+        except ValueError, TypeError, KeyError, OverflowError:
             raise UsageError(f"{written} must be {expected}, not {str(value)[:40]!r}.") from None
     return TrainingSettings(**parsed)
 

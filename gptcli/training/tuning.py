@@ -24,6 +24,7 @@ from gptcli.training.optimizer import Rates
 from gptcli.training.plan import filled
 from gptcli.training.presets import PRESETS, Recipe
 from gptcli.training.settings import TrainingSettings
+lazy from gptcli.checkpoint.hub import repository_of
 
 _RANK = 16
 _FITS_A_LAPTOP = 200_000_000  # parameters
@@ -114,8 +115,6 @@ def survives_rounding(model: Transformer, rows: Sequence[Row]) -> bool:
 
 def base_of(source: Checkpoint) -> list[str]:
     """The name by which an adapter finds its base model, and a mark that it is still the same."""
-    from gptcli.checkpoint.hub import repository_of
-
     weights, digest = source.transformer.weights, hashlib.blake2b()
     for name in weights:
         if name.endswith(("out.weight", "down.weight", "embed.weight")):

@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+lazy from filelock import FileLock, Timeout
+
 from gptcli.checkpoint.folder import Folder
 from gptcli.checkpoint.locate import ALIASES, MODELS
 from gptcli.errors import GptError
@@ -54,8 +56,6 @@ def check_free(path: Path, *, may_reuse: bool) -> None:
 @contextmanager
 def claimed(path: Path) -> Iterator[Folder]:
     """The folder, created if need be, proved writable, and locked against other runs."""
-    from filelock import FileLock, Timeout
-
     with _writing(path):
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()

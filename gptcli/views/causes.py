@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,9 @@ from gptcli.views.escaping import Token, token_text
 from gptcli.views.grid import grid
 from gptcli.views.style import caption, counted, quoted, short, signed_bar, table, title
 from gptcli.views.view import Cells, Drawing, Row, View, fields_of
+lazy from gptcli.analysis.circuit import Circuit
 
-if TYPE_CHECKING:
-    from gptcli.analysis.circuit import Circuit
-
-Experiment: TypeAlias = "Attribution | Patching | Circuit"
+type Experiment = "Attribution | Patching | Circuit"
 
 _COMPONENTS, _TOKENS, _STRONGEST = 12, 20, 8
 PARTS_NOTE = (

@@ -9,10 +9,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+lazy import numpy as np
+
 from gptcli.errors import UsageError
 from gptcli.files import replacing
 from gptcli.views.escaping import spreadsheet_cell
 from gptcli.views.view import View, fields_of
+lazy from gptcli.views.figures.catalog import figure_of
+lazy from gptcli.views.pages import page
 
 _RAW_CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")  # legal in JSON
 
@@ -75,8 +79,6 @@ def _csv(path: Path, views: Iterable[View], many: bool) -> None:
 
 
 def _npy(path: Path, views: Iterable[View], many: bool) -> None:
-    import numpy as np
-
     with path.open("wb") as file:
         header: dict[str, Any] = {}
         for count, view in enumerate(views, 1):
@@ -95,16 +97,11 @@ def _npy(path: Path, views: Iterable[View], many: bool) -> None:
 
 
 def _svg(path: Path, views: Iterable[View], many: bool) -> None:
-    from gptcli.views.figures.catalog import figure_of
-
     (view,) = views
     path.write_text(figure_of(view).svg(), encoding="utf-8")
 
 
 def _html(path: Path, views: Iterable[View], many: bool) -> None:
-    from gptcli.views.figures.catalog import figure_of
-    from gptcli.views.pages import page
-
     (view,) = views
     path.write_text(page(figure_of(view)), encoding="utf-8")
 

@@ -3,15 +3,14 @@
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from gptcli.training.events import Progress
+lazy from gptcli.training.events import Progress
 
 _PAUSE = 0.25  # seconds between updates, since each is a message to the browser
 
 
-def notebook_bar() -> "Callable[[Progress], None] | None":
+def notebook_bar() -> Callable[[Progress], None] | None:
     """None outside a notebook. Inside one, IPython has been imported already."""
     ipython: Any = sys.modules.get("IPython")
     if not (ipython and hasattr(ipython.get_ipython(), "kernel")):
@@ -19,7 +18,7 @@ def notebook_bar() -> "Callable[[Progress], None] | None":
     shown = ipython.display.display(_bar(0, "reading the text"), raw=True, display_id=True)
     last = 0.0
 
-    def update(now: "Progress") -> None:
+    def update(now: Progress) -> None:
         nonlocal last
         if now.fraction >= 1 or time.monotonic() > last + _PAUSE:
             last = time.monotonic()
@@ -28,7 +27,7 @@ def notebook_bar() -> "Callable[[Progress], None] | None":
     return update
 
 
-def status(now: "Progress") -> str:
+def status(now: Progress) -> str:
     return f"step {now.step:,}  loss {now.loss:.2f}  {now.tokens_per_second:,.0f} tokens/s"
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.cells import cell_len
 from rich.text import Text
+lazy import numpy as np
 
 from gptcli.analysis.fragmentation import Cuttings
 from gptcli.analysis.merges import Merges
@@ -27,9 +28,7 @@ from gptcli.views.style import (
     widest,
 )
 from gptcli.views.view import Drawing, Row, View
-
-if TYPE_CHECKING:
-    from gptcli.arrays import Array
+lazy from gptcli.arrays import Array
 
 _SHOWN_TOKENS, _SHOWN_WORDS = 2000, 30
 MERGE_ORDER = (
@@ -60,9 +59,7 @@ class TokensView(View):
     def plain(self) -> Iterable[str]:
         return [(" %d" * len(self.ids) % tuple(self.ids))[1:]]
 
-    def array(self) -> "Array":
-        import numpy as np
-
+    def array(self) -> Array:
         return np.array(self.ids, np.int32)
 
     def draw(self, width: int) -> Drawing:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.padding import Padding
 from rich.table import Table
@@ -17,10 +17,8 @@ from gptcli.views.chart import Chart, Series
 from gptcli.views.escaping import prose, visible
 from gptcli.views.style import caption, fitted, percent, table, title
 from gptcli.views.view import Cells, Drawing, Row, View, fields_of
-
-if TYPE_CHECKING:
-    from gptcli.analysis.history import History
-    from gptcli.training.events import Trained
+lazy from gptcli.analysis.history import History
+lazy from gptcli.training.events import Trained
 
 _ACCURACY, _LEARNED = "Share of whole answers that are right", 0.9
 
@@ -57,7 +55,7 @@ def accuracy_story(metrics: Sequence[Metric]) -> str:
 
 @dataclass
 class ReportView(View):
-    report: "Trained"
+    report: Trained
 
     def data(self) -> Mapping[str, Any]:
         return {spec.name: getattr(self.report, spec.name) for spec in fields(Report)}
@@ -156,7 +154,7 @@ def _answer_table(answer: Mapping[str, str], width: int, shows_before: bool) -> 
 
 @dataclass
 class HistoryView(View):
-    runs: "list[History]"
+    runs: list[History]
 
     def data(self) -> Mapping[str, Any]:
         """The first run stands at the top level."""

@@ -6,18 +6,16 @@ Its figure, for SVG and HTML, is in figures/, which only those formats import.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 from rich.console import RenderableType
 
 from gptcli.views.escaping import Token, token_text, visible
+lazy from gptcli.arrays import Array
 
-if TYPE_CHECKING:
-    from gptcli.arrays import Array
-
-Row: TypeAlias = Sequence[object]
-Cells: TypeAlias = tuple[Sequence[str], Sequence[Sequence[str]]]  # a header, and rows to be read
-Drawing: TypeAlias = Iterator[RenderableType]
+type Row = Sequence[object]
+type Cells = tuple[Sequence[str], Sequence[Sequence[str]]]  # a header, and rows to be read
+type Drawing = Iterator[RenderableType]
 
 
 class View(ABC):
@@ -41,7 +39,7 @@ class View(ABC):
         """Lines for a pipe: the rows, with tabs between the cells."""
         return map(plain_row, self.rows())
 
-    def array(self) -> "Array | None":
+    def array(self) -> Array | None:
         """For .npy, where the result is one array."""
         return None
 

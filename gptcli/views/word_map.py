@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.text import Text
 
@@ -13,9 +13,7 @@ from gptcli.views.embedding import pieces_note
 from gptcli.views.escaping import visible
 from gptcli.views.style import caption, title
 from gptcli.views.view import Drawing, Row, View
-
-if TYPE_CHECKING:
-    from gptcli.analysis.history import Drift
+lazy from gptcli.analysis.history import Drift
 
 _HEADER = ("word", "x", "y", "z", "cluster")
 
@@ -81,7 +79,7 @@ class WordMapView(View):
 class DriftView(View):
     """The same words at several steps of training, marked by the clusters in which they end."""
 
-    result: "Drift"
+    result: Drift
 
     def data(self) -> Mapping[str, Any]:
         frames = [

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, reduce
-from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from gptcli.arrays import Array
 from gptcli.engine.cpu.threads import helpers
+lazy from gptcli.engine.cpu import bfloat16, kernels  # numba takes longer to load than a look
 
 _TILE_VALUES = 2**19  # weights widened at a time: 2 MB, which stays in the processor's cache
 _FEW_ROWS = 12
@@ -39,12 +39,12 @@ class Packed:
     scales: Array  # [out]: what one step of an int8 row is worth; otherwise 1
     balance: Balance | None = None
 
-    def __getitem__(self, rows: list[int]) -> "Packed":
+    def __getitem__(self, rows: list[int]) -> Packed:
         return Packed(self.values[rows], self.scales[rows], self.balance)
 
     @cached_property
-    def T(self) -> "Transposed":
-        return Transposed(self.values, self.scales, _kernels().operand(self.values), self.balance)
+    def T(self) -> Transposed:
+        return Transposed(self.values, self.scales, kernels.operand(self.values), self.balance)
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Transposed:
     balance: Balance | None
 
 
-Weight: TypeAlias = Array | Packed
+type Weight = Array | Packed
 
 
 def matmul(a: Array, b: Array | Transposed) -> Array:
@@ -66,9 +66,9 @@ def matmul(a: Array, b: Array | Transposed) -> Array:
             return matmul(a / b.balance.stretch, replace(b, balance=None)) + shift
         if in_bfloat16.get() and len(a) > _FEW_ROWS and b.values.itemsize > 1:
             return matmul(a, b.values.T)
-        if not _kernels().beats_blas(len(a), b.values):
+        if not kernels.beats_blas(len(a), b.values):
             return matmul(a, b.values.T) * b.scales
-        y: Array = _kernels().multiply(a, b.operand, b.scales)
+        y: Array = kernels.multiply(a, b.operand, b.scales)
         return y
     multiply: Callable[..., Array] = np.matmul
     if in_bfloat16.get() and _can_round(a, b):
@@ -96,8 +96,6 @@ def _can_round(a: Array, b: Array) -> bool:
 
 @cache
 def _rounding_product(stored: np.dtype[Any]) -> tuple[Callable[..., Array], np.dtype[Any]]:
-    from gptcli.engine.cpu import bfloat16
-
     carrier = np.dtype(np.uint16) if stored.name == "bfloat16" else stored
     return bfloat16.product(carrier.char), carrier
 
@@ -164,11 +162,3 @@ def _tiles(matrix: Array) -> list[slice]:
 
 
 _ones = lru_cache(maxsize=16)(np.ones)
-
-
-@cache
-def _kernels() -> ModuleType:
-    """Importing numba takes longer than a whole quick look, so only decoding does it."""
-    from gptcli.engine.cpu import kernels
-
-    return kernels

@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import Context, ContextVar, copy_context
-from typing import Any, TypeVar
+from typing import Any
+
+lazy from threadpoolctl import ThreadpoolController
 
 from gptcli.cores import after_fork, free_cores, own_cores, thread_count
 
-Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
-
 in_team = ContextVar("in_team", default=False)  # if so, the other cores are busy
-helpers: ContextVar["Team | None"] = ContextVar("helpers", default=None)  # see Team.lent
+helpers: ContextVar[Team | None] = ContextVar("helpers", default=None)  # see Team.lent
 
 
 class Team:
@@ -28,7 +27,9 @@ class Team:
         self.size = size
         self._pool = pool
 
-    def map(self, work: Callable[[Job], Outcome], jobs: Iterable[Job]) -> Iterator[Outcome]:
+    def map[Job, Outcome](
+        self, work: Callable[[Job], Outcome], jobs: Iterable[Job]
+    ) -> Iterator[Outcome]:
         """Outcomes in order. Jobs are drawn as they are needed, so memory stays flat."""
         if self._pool is None:
             yield from map(work, jobs)
@@ -50,7 +51,9 @@ class Team:
         finally:
             helpers.reset(token)
 
-    def one_each(self, work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> list[Outcome]:
+    def one_each[Job, Outcome](
+        self, work: Callable[[Job], Outcome], jobs: Sequence[Job]
+    ) -> list[Outcome]:
         """For short jobs, one for each thread. The caller does the first, which saves a wake-up."""
         if self._pool is None or free_cores() == 1:  # then threads would only wait for each other
             return [_team_context().run(work, job) for job in jobs]
@@ -76,7 +79,7 @@ def team(at_most: int | None = None, *, small: bool = False) -> Iterator[Team]:
         yield Team(size, pool if size > 1 else None)
 
 
-def each(
+def each[Job, Outcome](
     work: Callable[[Job], Outcome], jobs: Sequence[Job], *, in_parallel: bool
 ) -> list[Outcome]:
     """The outcomes in order. Inside a team there is no core to spare, so the jobs take turns."""
@@ -103,8 +106,6 @@ def blas_threads(most: int) -> Iterator[None]:
 
 class _Blas:
     def __init__(self) -> None:
-        from threadpoolctl import ThreadpoolController
-
         self._libraries: list[Any] = ThreadpoolController().select(user_api="blas").lib_controllers
         self._limits: list[int] = []
         self._usual: list[int] = []

@@ -86,7 +86,7 @@ class TorchDevice(Device):
     def repeated(self, function: Op) -> Op:
         return cast(Op, Repeated(function, self.place, self._is_compiled, self._is_rounded))
 
-    def seed(self, random: "np.random.Generator") -> None:
+    def seed(self, random: np.random.Generator) -> None:
         library = torch.get_device_module(self.place) if self.is_gpu else torch
         library.manual_seed(int(random.integers(2**62)))
 

@@ -110,7 +110,7 @@ def attend(
     )
 
 
-def keep_mask(like: Tensor, rate: float, random: "np.random.Generator") -> Tensor:
+def keep_mask(like: Tensor, rate: float, random: np.random.Generator) -> Tensor:
     generator = None  # a recording draws from the device's own, which it can move on
     if recorded_constants.get() is None:
         generator = torch.Generator(like.device).manual_seed(int(random.integers(2**62)))

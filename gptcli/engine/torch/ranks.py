@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, distributed
 
 from gptcli.engine.devices import device_name
-from gptcli.engine.ranks import Message, Ranks
+from gptcli.engine.ranks import Ranks
 from gptcli.engine.torch.device import TorchDevice
 from gptcli.errors import GptError, UsageError
 
@@ -40,7 +40,7 @@ class _TorchRanks(Ranks):
         self.number, self.count = distributed.get_rank(), distributed.get_world_size()
         self._gpus = distributed.new_group(backend="nccl") if has_own_gpu else None
 
-    def shared(self, message: Message) -> Message:
+    def shared[Message](self, message: Message) -> Message:
         with _connection():
             distributed.broadcast_object_list(box := [message])
         return box[0]

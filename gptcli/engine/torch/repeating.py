@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+lazy from torch.fx.experimental.proxy_tensor import make_fx
 
 from gptcli.engine.stand_in import Function
 from gptcli.engine.torch.ops import recorded_constants
@@ -73,8 +74,6 @@ class Repeated:
 
 def _traced(function: Function, inputs: list[Tensor]) -> tuple[Function, Any]:
     """What a call does to tensors, without the Python around it; and that call's result."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
     results = []
 
     def call(*tensors: Tensor) -> Any:

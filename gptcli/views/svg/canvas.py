@@ -43,11 +43,11 @@ class Canvas:
     def add(self, tag: str, inside: str = "", **attributes: object) -> None:
         self._elements.append(element(tag, inside, **attributes))
 
-    def place(self, other: "Canvas", x: float, y: float, **attributes: object) -> None:
+    def place(self, other: Canvas, x: float, y: float, **attributes: object) -> None:
         self.add("g", other.markup(), transform=f"translate({x:.1f} {y:.1f})", **attributes)
         self.height = max(self.height, y + other.height)
 
-    def append(self, other: "Canvas", gap: float = 0) -> None:
+    def append(self, other: Canvas, gap: float = 0) -> None:
         """Below everything so far."""
         if other.height:
             self.place(other, 0, self.height + gap * bool(self.height))

@@ -14,15 +14,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
 from gptcli.engine.autograd import Op, Tracked, all_at_once
 from gptcli.engine.stand_in import Function, StandIn
-
-if TYPE_CHECKING:
-    from gptcli.engine.cpu.fusion.native import Loop
+lazy from gptcli.engine.cpu.fusion.native import Loop, compile_backward, compile_forward
 
 _compiling = ContextVar("compiling", default=False)
 
@@ -65,8 +63,6 @@ def fused(formula: Op) -> Op:
 
 
 def _version(formula: Function, arguments: tuple[Any, ...]) -> Function:
-    from gptcli.engine.cpu.fusion.native import compile_backward, compile_forward
-
     tracked = [place for place, x in enumerate(arguments) if isinstance(x, Tracked)]
     if not (forward := compile_forward(formula, arguments)):
         return formula
@@ -76,7 +72,7 @@ def _version(formula: Function, arguments: tuple[Any, ...]) -> Function:
     return partial(_with_gradient, forward, backward, tracked) if backward else formula
 
 
-def _with_gradient(forward: "Loop", backward: "Loop", tracked: list[int], *arguments: Any) -> Any:
+def _with_gradient(forward: Loop, backward: Loop, tracked: list[int], *arguments: Any) -> Any:
     y = forward(*(values := [x.value if type(x) is Tracked else x for x in arguments]))
     kept = [
         x if is_read else None for x, is_read in zip([y, *values], backward.reads[1:], strict=True)

@@ -100,7 +100,7 @@ def _compiled(formula: Function, kinds: list[Kind | None], examples: list[Any]) 
         loop = Loop(Context().run(trace, formula, kinds))
         pairs = zip(outcome(loop), Context().run(outcome, formula), strict=True)
         return loop if all(_agree(*pair) for pair in pairs) else None
-    except (Unsupported, TypeError, AttributeError, ValueError, StopIteration):
+    except Unsupported, TypeError, AttributeError, ValueError, StopIteration:
         return None  # if the formula itself is wrong, NumPy will say so
 
 

@@ -26,7 +26,7 @@ _WIDTH = object()  # a row's length, which is not known until the loop runs
 class Step:
     operation: str  # a ufunc's name, a reduction, "input", "constant", "width", "spread" or "total"
     kind: Kind
-    operands: tuple["Step", ...] = ()
+    operands: tuple[Step, ...] = ()
     number: float = 0.0  # a constant's
 
 
