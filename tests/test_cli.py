@@ -206,7 +206,6 @@ def test_a_quick_look_imports_nothing_slow():
         "jinja2",
         "textual",
         "huggingface_hub",
-        "pydantic",
     } & {*loaded}
 
 

@@ -174,7 +174,9 @@ def open_index(path: Path | None) -> Iterator[SearchIndex]:
             _require_ours(path)
         place = path.absolute() if path else ""
         try:
-            with closing(sqlite3.connect(place, _PATIENCE, isolation_level=None)) as database:
+            with closing(
+                sqlite3.connect(place, timeout=_PATIENCE, isolation_level=None)
+            ) as database:
                 _prepare(database, name)
                 yield SearchIndex(database)
         except (Damaged, sqlite3.DatabaseError, UnicodeDecodeError) as error:

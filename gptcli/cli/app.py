@@ -149,7 +149,7 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # importing makes many objects and no garbage
+    gc.set_threshold(150_000)  # importing makes many objects and no garbage
     status = run(sys.argv[1:])
     gc.freeze()  # nor is there a reason to look for any on the way out
     sys.exit(status)

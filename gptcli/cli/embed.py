@@ -40,7 +40,7 @@ def embed_command(
     texts: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[TEXT]...",
+            metavar="TEXT",
             show_default=False,
             help="One text, several to compare, or the words of a map.",
         ),

@@ -15,7 +15,7 @@ def explore_command(
     common: Common,
     text: Annotated[
         str | None,
-        typer.Argument(metavar="[TEXT]", show_default=False, help="The prompt to start from."),
+        typer.Argument(metavar="TEXT", show_default=False, help="The prompt to start from."),
     ] = None,
     input: InputFile = None,
     encoding: Encoding = None,

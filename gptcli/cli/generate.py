@@ -28,7 +28,7 @@ def generate_command(
     prompt: Annotated[
         str | None,
         typer.Argument(
-            metavar="[PROMPT]", show_default=False, help="The text to continue. It is optional."
+            metavar="PROMPT", show_default=False, help="The text to continue. It is optional."
         ),
     ] = None,
     max_tokens: Annotated[

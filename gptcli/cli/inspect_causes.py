@@ -28,12 +28,12 @@ Pairs = Annotated[
 ]
 Clean = Annotated[
     str,
-    typer.Argument(metavar="[CLEAN]", show_default=False, help="A text that leads to the target."),
+    typer.Argument(metavar="CLEAN", show_default=False, help="A text that leads to the target."),
 ]
 Corrupt = Annotated[
     str,
     typer.Argument(
-        metavar="[CORRUPT]", show_default=False, help="One of as many tokens that does not."
+        metavar="CORRUPT", show_default=False, help="One of as many tokens that does not."
     ),
 ]
 

@@ -31,7 +31,7 @@ def heads_command(
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[WORD]...",
+            metavar="WORD",
             show_default=False,
             help="With --head: the tokens to show and score. [default: common ones]",
         ),

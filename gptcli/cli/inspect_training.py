@@ -26,7 +26,7 @@ def training_command(
     common: Common,
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[WORD]...", show_default=False, help="The words for --map."),
+        typer.Argument(metavar="WORD", show_default=False, help="The words for --map."),
     ] = None,
     as_map: Annotated[
         bool, typer.Option("--map", help="Show these words' embeddings drifting.")

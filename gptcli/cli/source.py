@@ -21,7 +21,7 @@ _PATIENCE = 1.0  # seconds
 TextArgument = Annotated[
     str | None,
     typer.Argument(
-        metavar="[TEXT]", show_default=False, help="The text. Otherwise -i FILE, or stdin."
+        metavar="TEXT", show_default=False, help="The text. Otherwise -i FILE, or stdin."
     ),
 ]
 InputFile = Annotated[

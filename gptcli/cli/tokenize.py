@@ -24,7 +24,7 @@ def tokenize_command(
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[TEXT]",
+            metavar="TEXT",
             show_default=False,
             help="The text, or the ids to decode. Otherwise -i FILE, or stdin.",
         ),

@@ -97,7 +97,7 @@ def train_command(
     corpus: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="CORPUS...",
+            metavar="CORPUS",
             show_default=False,
             help="Text, JSONL, JSON, CSV or TSV files, also compressed; folders; or - for stdin.",
         ),
