@@ -116,7 +116,9 @@ class Plan:
         if self.shares_products:
             return thread_count()
         step_work = self.tokens_a_step * sizing.work_a_token(self.config, self.length)
-        return max(min(thread_count(), self.batch, int(step_work / 0.003), sizing.MOST_WORKERS), 1)
+        # A thread holds Python's lock equally long whatever its share, so many need large shares.
+        most = max(min(step_work / 0.003, sizing.MOST_WORKERS), step_work / 0.05)
+        return max(min(thread_count(), self.batch, int(most)), 1)
 
 
 def filled(settings: TrainingSettings, **defaults: Any) -> TrainingSettings:
@@ -207,7 +209,7 @@ def make_plan(
     if settings.source and count_parameters(config) > LARGE:
         usual_step = 4096 * gpus
     usual_step = max(min(usual_step, data.distinct_tokens / 32), 512)
-    unit = 2 * max(gpus, 1) * (4 if gpus and usual_step > 16 * gpus * row else 1)  # shares evenly
+    unit = _even_batch(usual_step / row, gpus)
     batch = settings.batch or unit * max(round(usual_step / row / unit), 1)
     if batch * row > _LARGEST_STEP:
         raise UsageError(f"--batch times --context must be at most {_LARGEST_STEP:,} tokens.")
@@ -238,6 +240,14 @@ def make_plan(
         rank,
         not data.lines,
     )
+
+
+def _even_batch(rows: float, gpus: int) -> int:
+    """A batch of about so many rows is a multiple of this, so that it can be shared evenly."""
+    if gpus:
+        return gpus * (8 if rows > 16 * gpus else 2)
+    cores = min(thread_count(), sizing.MOST_WORKERS)
+    return cores if 2 < cores <= 1.5 * rows else 2
 
 
 def _rates(

@@ -9,7 +9,7 @@ from gptcli.model.config import Config
 from gptcli.model.parameters import flops_a_token
 
 REFERENCE_FLOPS = 90e9
-MOST_WORKERS = 8  # more threads than this mostly wait for Python's lock
+MOST_WORKERS = 8  # on a small model, more threads mostly wait for Python's lock
 
 # (the least work that it pays at, layers, width, heads)
 _LADDER = (
