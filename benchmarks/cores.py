@@ -16,6 +16,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -77,9 +78,8 @@ class Tally:
             waiting = count * at_lock / (slowdown := at_lock + 1 - locked)
         serial = total - self.shared
         speed_up = total / (serial + self.critical * slowdown)
-        print(
-            f"| {name} | {serial / total:.1%} | {locked:.1%} | {self.shared / self.critical:.1f} | {speed_up:.1f}× |"
-        )
+        shares = f"{serial / total:.1%} | {locked:.1%} | {self.shared / self.critical:.1f}"
+        print(f"| {name} | {shares} | {speed_up:.1f}× |", flush=True)
 
 
 tally = Tally()
@@ -124,20 +124,15 @@ def training(name: str, corpus: Path, first: int, last: int, **settings: Any) ->
 def main(corpus: Path) -> None:
     text = corpus.read_text(encoding="utf-8")
     lines = [line[:200] for line in text.splitlines() if line.strip()]
-    print(
-        f"| Work | Serial | Lock held in the rest | Parts at once | Predicted on {CORES} cores |\n{'|---' * 5}|"
-    )
+    print(f"| Work | Serial | Lock held in the rest | Parts at once | On {CORES} cores |")
+    print("|---" * 5 + "|")
     training("Training step, default plan", corpus, 3, 33)
     training("The same, `--time 60`", corpus, 3, 18, time=60)
     training("The same, 6 × 384", corpus, 2, 5, layers=6, width=384, context=256, batch=32)
     smollm2, minilm = gptcli.load("smollm2"), gptcli.load("minilm")
-    for samples, tokens in ((1, 64), (8, 16)):
-        call(
-            f"Decode SmolLM2, {samples} at a time",
-            lambda: smollm2.generate_many(
-                "Once", samples=samples, max_tokens=tokens, ignore_eos=True
-            ),  # noqa: B023
-        )
+    write = partial(smollm2.generate_many, "Once", ignore_eos=True)
+    call("Decode SmolLM2", partial(write, max_tokens=129))
+    call("The same, 8 samples", partial(write, samples=8, max_tokens=32))
     call("Embed 1,000 lines, MiniLM", lambda: minilm.embed(lines[:1000]))
 
 

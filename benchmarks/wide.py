@@ -10,12 +10,13 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
 
 from floor import Floor, Work, floor_of, limits
 from measure import GPT, HERE, Refused, script, timed
 
-SHORT = "il gatto mangia il"
+SHORT, EXAMPLES = "il gatto e il", HERE.parent / "examples"
 NEW_TOKENS = 32
 STREAM, NEXT, EVERY = Work(logits="none"), Work(), Work(logits="all")
 WRITING, FOUR_TOKENS = Work(new_tokens=NEW_TOKENS - 1), Work(new_tokens=3)
@@ -27,14 +28,16 @@ WITH_TEXT = {
     "attend": STREAM,
     "attend --position 1": None,
     "attend --head 0.0 -o page.html": None,
+    "attend --to e": STREAM,
     "embed": STREAM,
     "embed --tokens": None,
     "inspect next": NEXT,
     "inspect next --ablate 0.0": NEXT,
     "inspect score": EVERY,
     "inspect trace": NEXT,
+    "inspect trace -o page.html": None,
     "inspect lens": NEXT,
-    "inspect why --target a": Work(passes=2),
+    "inspect why --target a": None,  # it measures as many tokens as fit a fixed budget
     "inspect learn": Work(passes=4, logits="all"),
 }
 WITHOUT = [
@@ -44,10 +47,20 @@ WITHOUT = [
     "inspect heads",
     "inspect training",
     "inspect patch 'il re e' 'il re a' --target a",
+    "inspect heads --head 1.0",
+    "inspect why --pairs pairs.csv",
+    "inspect why --pairs pairs.csv --ablate 1.0 --ablate-with pairs.csv",
+    "inspect patch --pairs pairs.csv --to logits",
+    "inspect circuit --pairs pairs.csv",
+    "inspect neuron 1.7 -i examples/condominio",
+    "inspect probe -i examples/pesca.csv",
+    "inspect score --chat -i examples/campeggio.jsonl",
+    "embed --search gatto -i examples/condominio",
     "embed --near gatto",
     "embed --analogy 're - uomo + donna'",
     "embed --map re uomo gatto",
     "export -o model.gguf",
+    "export -o model.gguf --quantize q8_0",
 ]
 CALLS = {
     "tokenize": None,
@@ -132,11 +145,12 @@ def row(name: str, cells: Iterable[str]) -> None:
 
 
 def texts(floors: dict[str, Floor], options: argparse.Namespace) -> None:
-    """A few tokens, and a context that is full once the new tokens are written."""
+    """A few tokens, and as many as leave room for the new ones."""
     cases = [
         case(model, floor, [text])
         for model, floor in floors.items()
-        for long in [script("calls", "start", model, options.corpus, floor.context - NEW_TOKENS)]
+        for tokens in [min(floor.context, options.tokens) - NEW_TOKENS]
+        for long in [script("calls", "start", model, options.corpus, tokens)]
         for text in (SHORT, options.corpus.read_text(encoding="utf-8")[: long.json])
     ]
     header = [f"{each.model}, {each.tokens:,} tokens" for each in cases]
@@ -149,6 +163,9 @@ def texts(floors: dict[str, Floor], options: argparse.Namespace) -> None:
 
 
 def models(floors: dict[str, Floor], options: argparse.Namespace) -> None:
+    pairs = (f"{a} e {b} e {a} e,{b} e {a} e {b} e,{b},{a}" for a, b in permutations("aeio", 2))
+    Path("pairs.csv").write_text("\n".join(["clean,corrupt,target,versus", *pairs]))
+    Path("examples").symlink_to(EXAMPLES)
     table("Command", *floors)
     for words in WITHOUT:
         row(words, (cell([*GPT, *shlex.split(words), "-m", model]) for model in floors))
@@ -183,6 +200,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}")
     parser.add_argument("--models", nargs="+", default=["demo", "gpt2", "smollm2"])
     parser.add_argument("--lines", type=int, default=1000, help="for each model but the demo")
+    parser.add_argument("--tokens", type=int, default=2048, help="the most in a long text")
     options = parser.parse_args()
     print("Limits: {gflops:.0f} GFLOP/s and {bandwidth:.0f} GB/s.".format(**limits()))
     floors = {model: floor_of(model) for model in options.models}

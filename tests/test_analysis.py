@@ -12,10 +12,10 @@ from safetensors.numpy import load_file
 
 import gptcli
 from gptcli import limits
-from gptcli.analysis import prediction
+from gptcli.analysis import patterns, prediction
 from gptcli.analysis.attention import attention
 from gptcli.analysis.edits import parse_sum
-from gptcli.checkpoint.loading import as_batch, load_model
+from gptcli.checkpoint.loading import Checkpoint, as_batch, load_model
 from gptcli.model.taps import capture
 from gptcli.model.transformer import forward
 
@@ -88,7 +88,7 @@ def test_many_lines_are_predicted_in_order_as_each_alone(demo, monkeypatch):
 def test_attention_that_would_not_fit_in_memory_is_refused(gpt, monkeypatch):
     model = saved_model("m", replace(SHAPES["default"], context=10_000))
     monkeypatch.setattr(limits, "memory_limit", lambda: 200_000_000)
-    gpt("attend", "-m", model, "il gatto " * 2000).refused(1, "One layer's attention", "200.0 MB")
+    gpt("attend", "-m", model, "il gatto " * 2000).refused(1, "200.0 MB")
     assert gpt("inspect", "trace", "-m", model, "il gatto " * 2000).status == 0
 
 
@@ -250,3 +250,29 @@ def test_what_the_demo_learned(gpt):
         by_layer = gpt("embed", *senses, "--word", word, "--json").json["by_layer"]
         assert by_layer[0][0][1] == pytest.approx(1) and by_layer[-1][0][1] < 0.7
     assert sum(file.stat().st_size for file in load_model("demo").folder.path.iterdir()) < 2_000_000
+
+
+@pytest.mark.parametrize("shrink_to", [None, 5])
+@pytest.mark.parametrize("no_sink", [False, True])
+@pytest.mark.parametrize("words", [False, True])
+@pytest.mark.parametrize("at_once", [1, 700])
+def test_attention_is_the_same_some_rows_at_a_time(monkeypatch, at_once, words, no_sink, shrink_to):
+    model, text = gptcli.load("demo"), "Ieri Giovanna è andata a pesca, e il gatto mangia il topo"
+
+    def looks():
+        found = model.attend(text, words=words, no_sink=no_sink, shrink_to=shrink_to)
+        ranked = model.find_heads(text, from_="Giovanna", to="Ieri").heads
+        return found.mean, found.attention, found.sink_share, [head.weight for head in ranked]
+
+    whole = looks()
+    monkeypatch.setattr(patterns, "_AT_ONCE", at_once)
+    for in_parts, expected in zip(looks(), whole, strict=True):
+        assert np.allclose(in_parts, expected, atol=1e-4)
+    assert np.allclose(whole[1].sum(axis=-1), 1, atol=1e-4)
+
+
+def test_repeated_short_calls_move_to_the_kernel_and_agree(monkeypatch):
+    monkeypatch.setattr(Checkpoint, "packing_pays", lambda *_: True)
+    model = gptcli.load("demo")
+    first, *_, last = (model.run("il gatto mangia") for _ in range(12))
+    assert "_packed" in vars(model) and np.allclose(first, last, atol=1e-3)

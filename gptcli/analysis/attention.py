@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from gptcli.analysis.explanation import keys_seen
+from gptcli.analysis.patterns import look_at_patterns
 from gptcli.arrays import Array, Ids
-from gptcli.checkpoint.loading import Checkpoint, as_batch, types_of
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.errors import GptError, UsageError, check_index
 from gptcli.limits import require_memory
 from gptcli.model.config import Config
-from gptcli.model.taps import Look
-from gptcli.model.transformer import forward
 from gptcli.result import Result
 
 MOST_VALUES = 200_000_000  # in the full matrices of the heads that are kept
@@ -53,7 +51,7 @@ def attention(
     )
     heads = sorted({check_index("head", n, config.heads) for n in heads or range(config.heads)})
     groups = [word for word in tokens.words() if word.positions] if words else []
-    starts = np.array([word.positions[0] for word in groups])
+    starts = np.array([word.positions[0] for word in groups] if words else range(len(tokens)))
     labels = [word.text for word in groups] if words else tokens.labels
     ids = [[tokens.ids[p] for p in word.positions] for word in groups] if words else tokens.ids
     skipped = int(no_sink)
@@ -66,26 +64,27 @@ def attention(
             f"These heads' matrices hold {values:,} numbers, and the limit is {MOST_VALUES:,}. "
             "Choose fewer with --layer or --head, or shorten the text."
         )
-    a_layer = 6 * config.heads * len(tokens) ** 2
-    require_memory(a_layer, "One layer's attention", "Shorten the text.")
-    kept = np.empty((len(layers), len(heads), side, side), np.float32) if each_head else None
+    require_memory(8 * size**2, "The mean of these heads", "Shorten the text.")
+    kept = np.zeros((len(layers), len(heads), side, side), np.float32) if each_head else None
     total, to_first = np.zeros((size, size), np.float32), np.zeros(len(labels))
 
-    def collect(slot: int, pattern: Array) -> None:
+    def collect(layer: int, first_token: int, pattern: Array) -> None:
+        top, bottom = np.searchsorted(starts, [first_token, pattern.shape[-1]]).tolist()
         for place, head in enumerate(heads):
-            matrix = merged(pattern[0, head], starts) if words else pattern[0, head]
-            to_first[:] += matrix[:, 0]
+            rows = pattern[head]
+            rows = (
+                _merged(rows, starts[top:bottom] - first_token, starts[:bottom]) if words else rows
+            )
+            to_first[top:bottom] += rows[:, 0]
             if no_sink:
-                matrix = matrix[1:, 1:] / np.maximum(matrix[1:, 1:].sum(1, keepdims=True), 1e-38)
-            total[:] += matrix
+                rows = rows[int(not top) :, 1:]
+                rows = rows / np.maximum(rows.sum(1, keepdims=True), 1e-38)
+            stop = bottom - skipped
+            total[stop - len(rows) : stop, :stop] += rows
             if kept is not None:
-                kept[slot, place] = shrunk(matrix, side)
+                _add_shrunk(kept[layers.index(layer), place], rows, size)
 
-    taps = {
-        f"blocks.{n}.attn.pattern": Look(partial(collect, slot)) for slot, n in enumerate(layers)
-    }
-    batch, types = as_batch(tokens.ids), types_of(tokens)
-    forward(model.transformer, batch, token_types=types, taps=taps, depth=layers[-1] + 1)
+    look_at_patterns(model, tokens, layers, collect, starts)
     count = len(layers) * len(heads)
     sink_share = float(to_first[1:].sum()) / count / max(len(labels) - 1, 1)
     return Attention(
@@ -93,14 +92,14 @@ def attention(
         ids[skipped:],
         layers,
         heads,
-        total / count,
+        np.divide(total, count, out=total),
         kept,
         config.causal,
         words,
         labels[0],
         sink_share,
         no_sink,
-        _first_keys(config, layers, starts if words else np.arange(len(tokens)), skipped),
+        _first_keys(config, layers, starts, skipped),
     )
 
 
@@ -111,16 +110,28 @@ def _first_keys(config: Config, layers: Sequence[int], starts: Ids, skipped: int
     return np.maximum(first - skipped, 0)
 
 
-def merged(pattern: Array, starts: Ids) -> Array:
-    """Join runs of tokens. Keys are summed and queries averaged, so rows still sum to 1."""
-    sizes = np.diff(starts, append=len(pattern)).astype(np.float32)
-    joined: Array = np.add.reduceat(np.add.reduceat(pattern, starts, axis=1), starts, axis=0)
+def _merged(pattern: Array, queries: Ids, keys: Ids) -> Array:
+    """Join the runs that start there. Keys are summed and queries averaged, so rows sum to 1."""
+    sizes = np.diff(queries, append=len(pattern)).astype(np.float32)
+    joined: Array = np.add.reduceat(np.add.reduceat(pattern, keys, axis=1), queries, axis=0)
     return joined / sizes[:, None]
 
 
 def shrunk(pattern: Array, side: int) -> Array:
     """At most `side` rows and columns, from runs of equal length."""
-    return pattern if side >= len(pattern) else merged(pattern, run_starts(len(pattern), side))
+    starts = run_starts(len(pattern), side)
+    return pattern if side >= len(pattern) else _merged(pattern, starts, starts)
+
+
+def _add_shrunk(small: Array, rows: Array, size: int) -> None:
+    """These rows' part in `shrunk` of a matrix of that size. They end on its diagonal."""
+    starts, stop = run_starts(size, len(small)), rows.shape[1]
+    if len(small) == size:
+        small[stop - len(rows) : stop, :stop] = rows
+        return
+    runs = np.searchsorted(starts, range(stop - len(rows), stop), "right") - 1
+    by_key = np.add.reduceat(rows, starts[starts < stop], axis=1)
+    np.add.at(small[:, : by_key.shape[1]], runs, by_key / np.diff(starts, append=size)[runs, None])
 
 
 def run_starts(length: int, runs: int) -> Ids:

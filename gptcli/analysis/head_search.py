@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gptcli.analysis.patterns import look_at_patterns
 from gptcli.arrays import Array
-from gptcli.checkpoint.loading import Checkpoint, as_batch, types_of
+from gptcli.checkpoint.loading import Checkpoint
 from gptcli.errors import UsageError
-from gptcli.limits import require_memory
-from gptcli.model.taps import Look
-from gptcli.model.transformer import forward
 from gptcli.result import Result
 from gptcli.text.tokens import Tokens
 
@@ -57,16 +55,17 @@ def find_heads(model: Checkpoint, text: str, from_: str | None, to: str) -> Head
         """[head, query, key] → [head, occurrence]."""
         return np.stack([rows[..., key.positions].sum(axis=2).mean(axis=1) for key in keys], 1)
 
-    by_layer: list[Array] = []
-    look = Look(lambda pattern: by_layer.append(shares(pattern[0][:, query.positions])))
-    require_memory(
-        6 * config.heads * len(tokens) ** 2, "One layer's attention", "Shorten the text."
-    )
-    taps = {f"blocks.{layer}.attn.pattern": look for layer in range(config.layers)}
-    forward(model.transformer, as_batch(tokens.ids), token_types=types_of(tokens), taps=taps)
+    rows = np.zeros((config.layers, config.heads, len(query.positions), len(tokens)), np.float32)
+
+    def keep(layer: int, first: int, pattern: Array) -> None:
+        for row, position in enumerate(query.positions):
+            if first <= position < (stop := pattern.shape[-1]):
+                rows[layer, :, row, :stop] = pattern[:, position - first]
+
+    look_at_patterns(model, tokens, range(config.layers), keep)
     heads = [
         HeadWeight(layer, head, sum(weights), weights)
-        for layer, found in enumerate(by_layer)
+        for layer, found in enumerate(map(shares, rows))
         for head, weights in enumerate(found.tolist())
     ]
     sees = (np.arange(len(tokens)) <= np.array(query.positions)[:, None]) | (not config.causal)

@@ -42,7 +42,7 @@ class Causes(Loaded):
                 raise UsageError("--method is for the tokens of one text, so not for --pairs.")
             many = self._pairs([text], target, versus, pairs, encoding, progress)
             return [attribute_pairs(self._ready(2), many)]
-        model, texts = self._ready_for(text)
+        model = self._ready(len(texts := self._strings(text)))
         named = _required(target)
         explain = attribute_masked if self.config.mlm_head else attribute
         return [explain(model, one, named, versus, method, measure, seed) for one in texts]

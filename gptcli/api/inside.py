@@ -54,7 +54,8 @@ class Inside(Loaded):
         taps: UserTaps | None = None,
     ) -> list[Activations]:
         """For each named activation, the gradient of the target's logit after the last token."""
-        (model, texts), names = self._ready_for(text), matching_names(self.config, globs or ["*"])
+        model = self._ready(len(texts := self._strings(text)))
+        names = matching_names(self.config, globs or ["*"])
         wrapped = user_taps(self.config, taps or {})
         return [
             logit_gradients(model, one, target, versus, names, wrapped).gradients for one in texts

@@ -44,7 +44,8 @@ class Vectors(Loaded):
         """[width] for one text, and [texts, width] for a list."""
         if not len(texts):
             raise UsageError(NEEDS_TEXT)
-        found = embed(self._ready(), [self._strings(texts)], layer, word, truncate=truncate)
+        model, strings = self._ready_for(texts)
+        found = embed(model, [strings], layer, word, truncate=truncate)
         vectors = np.concatenate([each.vectors for each in found])
         return vectors.reshape(-1) if is_one(texts) else vectors
 

@@ -1,7 +1,6 @@
 """The calls behind `gpt generate`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, TypedDict, Unpack
 
 from gptcli.api.arguments import Count, Index, checked
@@ -57,7 +56,7 @@ class Writing(Loaded):
     ) -> Iterator[Sample]:
         given, options = listed(prompts), self._with_chat(options)
         settings = _settings(options, given)
-        model = self._for_batches if len(given) * samples > 1 else self._for_one
+        model = self._for_decoding(len(given) * samples)
         return generate(
             model, (self._prompt(one, settings, options) for one in given), settings, samples
         )
@@ -71,13 +70,13 @@ class Writing(Loaded):
     def iter_steps(self, prompt: Text = "", **options: Unpack[Options]) -> Iterator[Piece | Sample]:
         """A piece for each token, with its `options` if `probs` is set; then the whole sample."""
         settings = _settings(options := self._with_chat(options), [prompt])
-        return stream(self._for_one, self._prompt(prompt, settings, options), settings)
+        return stream(self._for_decoding(1), self._prompt(prompt, settings, options), settings)
 
     @checked
     def chat(self, **options: Unpack[Options]) -> Conversation:
         """Its `reply(text)` yields as `iter_steps` does, and remembers the turn."""
         return Conversation(
-            self._for_one, _settings({**options, "chat": True}, []), options.get("system")
+            self._for_decoding(1), _settings({**options, "chat": True}, []), options.get("system")
         )
 
     def _with_chat(self, options: Options) -> Options:
@@ -91,17 +90,9 @@ class Writing(Loaded):
         conversation = Conversation(self._checkpoint, settings, options.get("system"), earlier)
         return conversation.prompt(last["content"], last["role"])
 
-    @cached_property
-    def _for_one(self) -> Checkpoint:
-        return self._for_decoding(1)
-
-    @cached_property
-    def _for_batches(self) -> Checkpoint:
-        return self._for_decoding(2)
-
     def _for_decoding(self, batch: int) -> Checkpoint:
         self._checkpoint.require_decoder()
-        return self._checkpoint.packed() if self._checkpoint.packing_pays(batch) else self._ready(2)
+        return self._packed if self._checkpoint.packing_pays(batch) else self._ready(2)
 
 
 def _is_chat(options: Options) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -47,6 +46,9 @@ class AttentionView(View):
         return [*(["layer", "head"] if self.thumbnails else []), "token", *self._labels]
 
     def rows(self) -> Iterable[Row]:
+        return ([*start, *row.tolist()] for start, row in self._labelled_rows())
+
+    def _labelled_rows(self) -> Iterable[tuple[Row, Array]]:
         result = self.result
         matrices: list[tuple[list[int], Array]] = [([], result.mean)]
         if self.thumbnails and result.attention is not None:
@@ -56,10 +58,14 @@ class AttentionView(View):
             ]
         for head, matrix in matrices:
             for label, row in zip(self._labels, matrix, strict=True):
-                yield [*head, label, *row.tolist()]
+                yield [*head, label], row
 
     def plain(self) -> Iterable[str]:
-        return chain([plain_row(self.header())], super().plain())
+        yield plain_row(self.header())
+        for start, row in self._labelled_rows():  # as `plain_row` would, but in one call a row
+            shown = np.trim_zeros(row, "b").tolist()
+            numbers = "\t%.6g" * len(shown) % tuple(shown)
+            yield plain_row(start) + numbers + "\t0" * (len(row) - len(shown))
 
     def draw(self, width: int) -> Drawing:
         result, labels = self.result, self._labels
