@@ -12,7 +12,9 @@ from gptcli.arrays import Array, Ids
 from gptcli.checkpoint.loading import CHARACTERS_A_TOKEN, Checkpoint
 from gptcli.engine.cpu.threads import team
 from gptcli.errors import UsageError, note
-from gptcli.generation.generate import greedy
+from gptcli.generation.decoder import Window
+from gptcli.generation.generate import GenerationSettings, Prompt, stream
+from gptcli.generation.sampling import Sampling
 from gptcli.model.probabilities import cross_entropy
 from gptcli.result import Result
 from gptcli.running.scoring import losses
@@ -103,5 +105,10 @@ def _is_exact(model: Checkpoint, row: Transcript, span: range, likeliest: list[i
     if turn in model.end_ids:
         return begun.strip() == expected
     room = min(2 * len(own) + 4, model.config.context + 1 - span.start)
-    (sample,) = greedy(model, [row.ids[: span.start]], room)
-    return sample.finish_reason == "eos" and sample.text.strip() == expected
+    prompt, written = Prompt("", Window(list(row.ids[: span.start]))), ""
+    for step in stream(model, prompt, GenerationSettings(room, Sampling(temperature=0))):
+        if step.is_whole:
+            return step.finish_reason == "eos" and step.text.strip() == expected
+        if not expected.startswith((written := written + step.text).strip()):
+            break
+    return False

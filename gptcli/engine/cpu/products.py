@@ -147,7 +147,12 @@ def widened(weight: Weight) -> Array:
     if isinstance(weight, Packed):
         wide, balance = widened(weight.values) * weight.scales[:, None], weight.balance
         return wide / balance.stretch + balance.mean if balance else wide
-    return weight if _suits_blas(weight) else weight.astype(np.float32)
+    if _suits_blas(weight):
+        return weight
+    if weight.dtype.name == "bfloat16":  # the top half of a float32; `astype` takes thrice as long
+        bits: Array = np.left_shift(weight.view(np.uint16), 16, dtype=np.uint32)
+        return bits.view(np.float32)
+    return weight.astype(np.float32)
 
 
 def _suits_blas(array: Array) -> bool:
