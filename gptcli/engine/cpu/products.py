@@ -75,7 +75,7 @@ def matmul(a: Array, b: Array | Transposed) -> Array:
         multiply, carrier = _rounding_product(b.dtype)
         b = b.view(carrier)
     elif not _suits_blas(b):
-        return _widening_as_it_goes(a, b)
+        multiply = _widening_as_it_goes
     if (team := helpers.get()) is None or a.ndim != 2 or a.size * b.shape[1] < _WORTH_SHARING:
         return multiply(a, b, order="C") if multiply is not np.matmul else a @ b
 
@@ -100,13 +100,13 @@ def _rounding_product(stored: np.dtype[Any]) -> tuple[Callable[..., Array], np.d
     return bfloat16.product(carrier.char), carrier
 
 
-def _widening_as_it_goes(a: Array, b: Array) -> Array:
+def _widening_as_it_goes(a: Array, b: Array, out: Array | None = None, order: Any = "C") -> Array:
     """A part of b at a time, in the order in which it is stored, so that it stays in cache."""
-    if b.flags.c_contiguous and len(a) <= _FEW_ROWS:  # then adding up the parts costs little
+    if b.flags.c_contiguous and len(a) <= _FEW_ROWS and out is None:  # few sums to add up
         step = max(_TILE_VALUES // 8 // b.shape[1], 1)
         parts = (slice(start, start + step) for start in range(0, len(b), step))
         return reduce(np.add, (a[:, part] @ widened(b[part]) for part in parts))
-    y = np.empty_like(a, order="C", shape=(len(a), b.shape[1]))
+    y = np.empty_like(a, order=order, shape=(len(a), b.shape[1])) if out is None else out
     for columns in _tiles(b.T):
         np.matmul(a, widened(b[:, columns]), out=y[:, columns])
     return y
