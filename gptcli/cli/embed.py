@@ -17,6 +17,7 @@ lazy from gptcli import GPT
 lazy from gptcli.text.lines import blocks
 lazy from gptcli.text.reading import read_argument, read_file
 lazy from gptcli.views import embedding as views
+lazy from gptcli.views.neighbours import NeighboursView
 lazy from gptcli.views.search import view_of_search
 lazy from gptcli.views.view import View
 lazy from gptcli.views.word_map import WordMapView
@@ -125,7 +126,7 @@ def embed_command(
         if by_table:
             ask, query = (model.analogy, analogy) if near is None else (model.near, near)
             words = blocks(read_file(among, source.encoding)) if among else None
-            yield views.NeighboursView(ask(read_argument(query or ""), top=top, among=words))
+            yield NeighboursView(ask(read_argument(query or ""), top=top, among=words))
         elif as_map:
             listed = given or [line.strip() for group in source.line_groups(None) for line in group]
             mapped = listed[0] if len(listed) == 1 else listed

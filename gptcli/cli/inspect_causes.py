@@ -13,8 +13,9 @@ from gptcli.cli.output import Output
 from gptcli.cli.source import Encoding, Source, TextArgument
 from gptcli.errors import UsageError
 lazy from gptcli.text.reading import read_argument
-lazy from gptcli.views.causes import AttributionView, PatchingView
+lazy from gptcli.views.attribution import AttributionView
 lazy from gptcli.views.circuit import CircuitView
+lazy from gptcli.views.patching import PatchingView
 
 Target = Annotated[str | None, typer.Option(metavar="TOKEN", help="The next token to explain.")]
 Versus = Annotated[

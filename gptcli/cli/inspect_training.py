@@ -15,8 +15,8 @@ from gptcli.cli.source import Source, TextArgument
 from gptcli.errors import UsageError
 lazy from gptcli.text.reading import read_argument
 lazy from gptcli.views.head_history import HeadHistoryView
+lazy from gptcli.views.history import HistoryView
 lazy from gptcli.views.learning_step import LearningStepView
-lazy from gptcli.views.training import HistoryView
 lazy from gptcli.views.word_map import DriftView
 
 

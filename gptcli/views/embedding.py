@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from rich.text import Text
 
-from gptcli.analysis.embedding import Search, Similarities, TokenVectors
-from gptcli.analysis.neighbours import Neighbours
+from gptcli.analysis.embedding import Similarities, TokenVectors
 from gptcli.arrays import Array
 from gptcli.result import Origin, Result
 from gptcli.text.lines import excerpt
@@ -20,12 +19,10 @@ from gptcli.views.style import (
     SERIES,
     bar,
     caption,
-    counted,
     fitted,
     line,
     numbers,
     shades,
-    short,
     table,
     title,
     widest,
@@ -246,61 +243,3 @@ class SimilaritiesView(View):
     def _stages(self) -> list[str]:
         assert self.result.by_layer is not None
         return ["input", *map(str, range(len(self.result.by_layer) - 1))]
-
-
-@dataclass
-class NeighboursView(View):
-    result: Neighbours
-
-    def data(self) -> Mapping[str, Any]:
-        return fields_of(self.result)
-
-    def header(self) -> Sequence[str]:
-        return "token", "id", "similarity"
-
-    def rows(self) -> Iterable[Row]:
-        return ((Token(each.token), each.id, each.similarity) for each in self.result.neighbors)
-
-    def draw(self, width: int) -> Drawing:
-        yield from (title(f"Nearest to {self.result.query} in the embedding table"), "")
-        yield table(
-            ("token", ">id", ">cosine", ""),
-            (
-                [
-                    short(each.token),
-                    "" if each.id is None else str(each.id),
-                    f"{each.similarity:.3f}",
-                    bar(each.similarity, width - 40),
-                ]
-                for each in self.result.neighbors
-            ),
-        )
-        yield from pieces_note(self.result.pieces)
-
-
-@dataclass
-class SearchView(View):
-    result: Search
-
-    def data(self) -> Mapping[str, Any]:
-        return fields_of(self.result)
-
-    def header(self) -> Sequence[str]:
-        return "similarity", "text"
-
-    def rows(self) -> Iterable[Row]:
-        return ((match.similarity, match.text) for match in self.result.matches)
-
-    def draw(self, width: int) -> Drawing:
-        r = self.result
-        yield from (
-            title(f"Closest in meaning to “{excerpt(r.query)}”, of {counted(r.searched, 'line')}"),
-            "",
-        )
-        yield table(
-            (">cosine", "", "line"),
-            (
-                [f"{m.similarity:.3f}", bar(m.similarity, 8), excerpt(m.text, 300)]
-                for m in r.matches
-            ),
-        )

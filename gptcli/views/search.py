@@ -1,4 +1,4 @@
-"""The passages that a search found, each with its place."""
+"""What a search found: lines, or passages with their places."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +10,15 @@ from rich.text import Text
 from gptcli.analysis.embedding import Search
 from gptcli.analysis.search import FileSearch, Passage
 from gptcli.text.lines import excerpt
-from gptcli.views.embedding import SearchView
 from gptcli.views.escaping import visible
-from gptcli.views.style import BLUE, bar, caption, counted, title
+from gptcli.views.style import (
+    BLUE,
+    bar,
+    caption,
+    counted,
+    table,
+    title,
+)
 from gptcli.views.view import Drawing, Row, View, fields_of
 
 
@@ -24,6 +30,34 @@ def place(match: Passage) -> str:
 def flowing(match: Passage) -> str:
     """Without the file's own line ends, so that it can be wrapped to any width."""
     return " ".join(match.text.split())
+
+
+@dataclass
+class SearchView(View):
+    result: Search
+
+    def data(self) -> Mapping[str, Any]:
+        return fields_of(self.result)
+
+    def header(self) -> Sequence[str]:
+        return "similarity", "text"
+
+    def rows(self) -> Iterable[Row]:
+        return ((match.similarity, match.text) for match in self.result.matches)
+
+    def draw(self, width: int) -> Drawing:
+        r = self.result
+        yield from (
+            title(f"Closest in meaning to “{excerpt(r.query)}”, of {counted(r.searched, 'line')}"),
+            "",
+        )
+        yield table(
+            (">cosine", "", "line"),
+            (
+                [f"{m.similarity:.3f}", bar(m.similarity, 8), excerpt(m.text, 300)]
+                for m in r.matches
+            ),
+        )
 
 
 @dataclass

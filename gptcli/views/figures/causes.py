@@ -1,8 +1,10 @@
 """What caused a prediction: attribution, and activation patching."""
 
-from gptcli.views.causes import PARTS_NOTE, AttributionView, Experiment, PatchingView
+from gptcli.views.attribution import PARTS_NOTE, AttributionView
+from gptcli.views.causes import Experiment
 from gptcli.views.escaping import token_text
 from gptcli.views.figures.captions import some_of, whole_percent
+from gptcli.views.patching import PatchingView
 from gptcli.views.style import quoted
 from gptcli.views.svg.bars import Bars
 from gptcli.views.svg.figure import Figure, Section

@@ -9,16 +9,11 @@ from gptcli.arrays import Array
 from gptcli.result import Origin
 from gptcli.text.lines import excerpt
 from gptcli.views.chart import Chart, Series
-from gptcli.views.embedding import (
-    NeighboursView,
-    SearchView,
-    SimilaritiesView,
-    TokenVectorsView,
-    VectorView,
-)
+from gptcli.views.embedding import SimilaritiesView, TokenVectorsView, VectorView
 from gptcli.views.escaping import token_text
 from gptcli.views.figures.captions import fragments, some_of
-from gptcli.views.search import FileSearchView, flowing, place
+from gptcli.views.neighbours import NeighboursView
+from gptcli.views.search import FileSearchView, SearchView, flowing, place
 from gptcli.views.style import counted
 from gptcli.views.svg.bars import Bars
 from gptcli.views.svg.figure import Figure, Section

@@ -6,19 +6,14 @@ from gptcli.result import Origin
 from gptcli.text.lines import excerpt
 from gptcli.views.escaping import token_text
 from gptcli.views.figures.captions import joint_origin, some_of
+from gptcli.views.history import HistoryView
 from gptcli.views.learning_step import LearningStepView
 from gptcli.views.style import percent
 from gptcli.views.svg.bars import Bars
 from gptcli.views.svg.figure import Figure, Section
 from gptcli.views.svg.plot import Plot
 from gptcli.views.svg.table import Prose, Table
-from gptcli.views.training import (
-    HistoryView,
-    ReportView,
-    accuracy_chart,
-    accuracy_story,
-    loss_chart,
-)
+from gptcli.views.training import ReportView, accuracy_chart, accuracy_story, loss_chart
 
 _TOKENS, _SAMPLES = 16, 6
 
