@@ -14,7 +14,7 @@ demo: install
 install: .venv/installed
 
 test: lint
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -26,7 +26,7 @@ lint: .venv/installed-dev
 parity: .venv-peers/installed
 	$(PEERS)/pytest -q tests/parity
 
-# Real corpora (from $GPT_DATA), a hundred crashes, a browser, and the installed wheel.
+# Real corpora (from $GPT_DATA), a hundred crashes, the docs' commands, a browser, and the installed wheel.
 slow: .venv/installed-dev
 	$(BIN)/pytest -q tests/slow
 
@@ -36,6 +36,7 @@ MANY ?= 1000
 bench: .venv-peers/installed
 	for model in gpt2 smollm2 pythia-70m minilm; do $(PEERS)/gpt inspect -m $$model >/dev/null; done
 	$(PEERS)/python benchmarks/run.py $(CORPUS) $(PARTS)
+	$(if $(PARTS),,$(PEERS)/python benchmarks/cores.py $(CORPUS))
 	$(if $(PARTS),,$(PEERS)/python benchmarks/wide.py $(CORPUS) --lines $(MANY))
 
 docs: install

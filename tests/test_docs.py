@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT, SHAPES, saved_model
 
 import gptcli
-from docs import blocks, commands, help_examples, needs_download, type_in
+from docs import blocks, commands
 from gptcli.checkpoint.families import FAMILIES
 from gptcli.model.activations import ACTIVATIONS
 from gptcli.training.presets import PRESETS
@@ -19,15 +19,6 @@ from gptcli.training.settings import read_settings
 def test_the_command_reference_is_current():
     reference = runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]()
     assert (ROOT / "docs/commands.md").read_text(encoding="utf-8") == reference, "run `make docs`"
-
-
-def test_the_examples_in_the_help_run(monkeypatch):
-    monkeypatch.setenv("GPT_MODEL", "demo")
-    type_in(line for line in help_examples() if not needs_download(line) and "--time" not in line)
-
-
-def test_the_tour_runs():
-    type_in(line for line in commands("docs/tour.md") if not needs_download(line))
 
 
 def test_the_tours_pages_and_notebooks_are_current():
