@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from threadpoolctl import threadpool_limits
 
 from gptcli.checkpoint.loading import load_model
 from gptcli.cli import app
@@ -44,6 +45,13 @@ class Result:
         assert (self.status, self.out) == (status, ""), error
         for word in words:
             assert word in error
+
+
+@pytest.fixture(scope="session", autouse=True)
+def steady_last_digits():
+    """BLAS gets as many threads as are free, and their number moves a sum's rounding."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.fixture(autouse=True)

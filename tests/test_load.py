@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from helpers import TINY, corpus_file, small_text, weights_of
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import gptcli
 from gptcli import cgroups, cores
@@ -86,11 +86,12 @@ def test_a_containers_limits(tmp_path, monkeypatch, membership, files):
 
 
 def test_threads_that_score_together_leave_blas_as_it_was():
-    model, before = gptcli.load("demo"), threadpool_info()
-    with ThreadPoolExecutor(2) as pool:
+    model = gptcli.load("demo")
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as pool:
+        before = threadpool_info()
         scores = list(pool.map(model.score, [small_text(n) for n in (30_000, 50_000) * 3]))
+        assert all(library in threadpool_info() for library in before)
     assert len({score.loss for score in scores}) == 2
-    assert all(library in threadpool_info() for library in before)
 
 
 def test_generating_again_and_again_keeps_no_memory():
