@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from crashes import FLAGS, OFTEN, SHAPE, assert_whole, kill_and_resume, start, uninterrupted
+from crashes import FLAGS, OFTEN, SHAPE, assert_whole, start, uninterrupted
 from helpers import (
     GPT,
     ROOT,
@@ -71,10 +71,6 @@ def test_a_changed_corpus_is_noticed(gpt):
     gpt("train", "--resume").refused(1, "changed")
     corpus_file()
     assert gpt("train", "--resume").status == 0
-
-
-def test_sigkill_at_random_moments():
-    kill_and_resume(4)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

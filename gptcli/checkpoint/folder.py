@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,17 @@ class Folder:
     base: Folder | None = None  # of an adapter: the model that it changes
 
     def file(self, name: str) -> Path:
-        # A run's adapter/ and snapshots/STEP/ are saved in one set with the run's own files.
-        for root in (self.path, *self.path.parents[:2]):
-            if (pending := root / _SAVED / self.path.relative_to(root) / name).exists():
+        for saved in self._unfinished_saves:
+            if (pending := saved / name).exists():
                 return pending
         is_borrowed = self.base and name.endswith(_BORROWED) and not (self.path / name).exists()
         return self.base.file(name) if self.base and is_borrowed else self.path / name
+
+    @cached_property
+    def _unfinished_saves(self) -> list[Path]:
+        """A run's adapter/ and snapshots/STEP/ are saved in one set with the run's own files."""
+        roots = self.path, *self.path.parents[:2]
+        return [root / _SAVED / self.path.relative_to(root) for root in roots]
 
     def with_bases(self) -> list[Folder]:
         return [self, *(self.base.with_bases() if self.base else [])]
