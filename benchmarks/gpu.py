@@ -1,4 +1,4 @@
-"""The two GPU rows of docs/performance.md: `python benchmarks/gpu.py CORPUS [quality] [steps]`."""
+"""The two GPU rows of docs/gpu.md: `python benchmarks/gpu.py CORPUS [quality] [steps]`."""
 
 import contextlib
 import statistics
