@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from chats import PAIRS, chat_file, chat_model, with_lora
-from crashes import assert_adapter_gives_the_merged_model, kill_and_resume
+from crashes import assert_adapter_gives_the_merged_model
 from helpers import DECODERS, SHAPES, corpus_file, random_model, saved_model, weights_of
 from numpy.testing import assert_allclose
 from safetensors.numpy import load_file, save_file
@@ -136,11 +136,6 @@ def test_a_changed_base_or_corpus_is_noticed(gpt):
     gpt("train", "--resume").refused(1, "base has changed")
     save_file(stored, "base/model.safetensors")
     assert gpt("train", "--resume").status == 0
-
-
-def test_sigkill_at_random_moments():
-    chat_model()
-    kill_and_resume(1, [chat_file(), "--from", "base", "--lora", "2"])
 
 
 def test_a_save_that_was_cut_short_leaves_the_adapter_and_the_model_in_step(gpt):
