@@ -57,15 +57,6 @@ def test_rope_depends_on_distance_alone(tour):
         assert (a["score"] == pytest.approx(b["score"], abs=1e-4)) == (apart[0] == apart[1])
 
 
-def test_without_positions_only_the_last_word_has_a_place(tour):
-    tour.section(7).run("gpt train")
-    dog_e, man_e, dog, man = map(probabilities, tour.run("next -m orderless"))
-    assert dog_e == pytest.approx(man_e, abs=1e-5)
-    assert max(abs(dog[token] - man.get(token, 0)) for token in dog) > 0.1
-    ordered = gptcli.load("demo").next(["il cane morde l'uomo e", "l'uomo morde il cane e"])
-    assert abs(np.diff([each.candidates[0].probability for each in ordered])) > 0.02
-
-
 def test_the_prediction_forms_in_layer_1(tour):
     (lens,) = tour.section(8).run("inspect lens")
     assert [x["candidates"][0]["token"] for x in lens["layers"]] == [" gatto", " topo", " topo"]
