@@ -43,6 +43,10 @@ def needs_download(command):
     )
 
 
+def probabilities(table):
+    return {each["token"]: each["probability"] for each in table["candidates"]}
+
+
 class Tour:
     """Runs the tour's own commands, so that a claim is checked on what the reader will type."""
 

@@ -88,7 +88,9 @@ def test_many_lines_are_predicted_in_order_as_each_alone(demo, monkeypatch):
 def test_attention_that_would_not_fit_in_memory_is_refused(gpt, monkeypatch):
     model = saved_model("m", replace(SHAPES["default"], context=10_000))
     monkeypatch.setattr(limits, "memory_limit", lambda: 200_000_000)
-    gpt("attend", "-m", model, "il gatto " * 2000).refused(1, "200.0 MB")
+    attend = ["attend", "-m", model, "il gatto " * 2000]
+    gpt(*attend).refused(1, "The mean of these heads", "200.0 MB")
+    gpt(*attend, "--to", "il").refused(1, "One layer's attention", "200.0 MB")
     assert gpt("inspect", "trace", "-m", model, "il gatto " * 2000).status == 0
 
 

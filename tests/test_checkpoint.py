@@ -186,7 +186,7 @@ json_values = strategies.sampled_from(
 )
 
 
-@settings(max_examples=75)
+@settings(max_examples=150)
 @given(strategies.data())
 def test_a_damaged_folder_is_read_or_refused_cleanly(gpt, data):
     with tempfile.TemporaryDirectory() as scratch:

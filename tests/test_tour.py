@@ -7,16 +7,12 @@ import pytest
 from helpers import CORPUS
 
 import gptcli
-from docs import Tour
+from docs import Tour, probabilities
 
 
 @pytest.fixture
 def tour(gpt):
     return Tour(gpt)
-
-
-def probabilities(table):
-    return {each["token"]: each["probability"] for each in table["candidates"]}
 
 
 def test_a_common_word_becomes_one_token(tour):

@@ -55,17 +55,17 @@ def find_heads(model: Checkpoint, text: str, from_: str | None, to: str) -> Head
         """[head, query, key] → [head, occurrence]."""
         return np.stack([rows[..., key.positions].sum(axis=2).mean(axis=1) for key in keys], 1)
 
-    rows = np.zeros((config.layers, config.heads, len(query.positions), len(tokens)), np.float32)
+    mean_rows = np.zeros((config.layers, config.heads, 1, len(tokens)), np.float32)
 
     def keep(layer: int, first: int, pattern: Array) -> None:
-        for row, position in enumerate(query.positions):
-            if first <= position < (stop := pattern.shape[-1]):
-                rows[layer, :, row, :stop] = pattern[:, position - first]
+        stop = pattern.shape[-1]
+        own = [position - first for position in query.positions if first <= position < stop]
+        mean_rows[layer, :, 0, :stop] += pattern[:, own].sum(axis=1) / len(query.positions)
 
     look_at_patterns(model, tokens, range(config.layers), keep)
     heads = [
         HeadWeight(layer, head, sum(weights), weights)
-        for layer, found in enumerate(map(shares, rows))
+        for layer, found in enumerate(map(shares, mean_rows))
         for head, weights in enumerate(found.tolist())
     ]
     sees = (np.arange(len(tokens)) <= np.array(query.positions)[:, None]) | (not config.causal)

@@ -33,13 +33,17 @@ class Loaded(Vocabulary):
         return self._checkpoint
 
     def _ready_for(self, text: Texts) -> tuple[Checkpoint, list[str]]:
-        """After several calls on a few tokens, it pays to load the kernel that decoding uses."""
+        """For forward passes alone: a backward pass would have to unpack the weights again."""
         strings = self._strings(text)
-        model, is_short = self._ready(len(strings)), sum(map(len, strings)) <= _SHORT
-        self._short_calls += is_short
-        if is_short and self._short_calls > _MANY_CALLS and model.config.predicts:
-            model = self._packed if model.packing_pays(1) else model
-        return model, strings
+        return self._packed_if_it_pays(self._ready(len(strings)), strings), strings
+
+    def _packed_if_it_pays(self, model: Checkpoint, strings: list[str]) -> Checkpoint:
+        """After several calls on a few tokens, it pays to load the kernel that decoding uses."""
+        if sum(map(len, strings)) > _SHORT:
+            return model
+        self._short_calls += 1
+        pays = self._short_calls > _MANY_CALLS and model.config.predicts and model.packing_pays(1)
+        return self._packed if pays else model
 
     @cached_property
     def _packed(self) -> Checkpoint:

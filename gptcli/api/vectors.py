@@ -44,7 +44,7 @@ class Vectors(Loaded):
         """[width] for one text, and [texts, width] for a list."""
         if not len(texts):
             raise UsageError(NEEDS_TEXT)
-        model, strings = self._ready_for(texts)
+        model = self._packed_if_it_pays(self._ready(), strings := self._strings(texts))
         found = embed(model, [strings], layer, word, truncate=truncate)
         vectors = np.concatenate([each.vectors for each in found])
         return vectors.reshape(-1) if is_one(texts) else vectors

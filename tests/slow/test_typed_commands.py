@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gptcli
-from docs import Tour, commands, help_examples, needs_download, type_in
+from docs import Tour, commands, help_examples, needs_download, probabilities, type_in
 
 
 def test_the_examples_in_the_help_run(monkeypatch):
@@ -19,10 +19,7 @@ def test_the_tour_runs():
 def test_without_positions_only_the_last_word_has_a_place(gpt):
     tour = Tour(gpt)
     tour.section(7).run("gpt train")
-    dog_e, man_e, dog, man = (
-        {each["token"]: each["probability"] for each in table["candidates"]}
-        for table in tour.run("next -m orderless")
-    )
+    dog_e, man_e, dog, man = map(probabilities, tour.run("next -m orderless"))
     assert dog_e == pytest.approx(man_e, abs=1e-5)
     assert max(abs(dog[token] - man.get(token, 0)) for token in dog) > 0.1
     ordered = gptcli.load("demo").next(["il cane morde l'uomo e", "l'uomo morde il cane e"])

@@ -20,7 +20,7 @@ from gptcli.engine.stand_in import Function
 
 MASKED = -1e30  # a score that softmax turns into 0; -inf would make NaN of a row of padding
 _TILE = 64
-_MANY_SCORES = 30_000_000  # enough to repay sharing the tiles among the cores
+_MANY_SCORES = 60_000_000  # enough to repay sharing the tiles among the cores
 
 
 @dataclass(frozen=True)
